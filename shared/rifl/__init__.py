@@ -1,0 +1,1 @@
+"""Robust inference for federated learning."""

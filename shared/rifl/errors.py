@@ -1,0 +1,33 @@
+"""The exception tree. Every message names the cause and the remedy."""
+
+
+class RiflError(Exception):
+    """A failure that the user can act on. Commands print it without a traceback."""
+
+
+class InputError(RiflError, ValueError):
+    """A file, option or argument is wrong."""
+
+
+class TrustError(RiflError):
+    """A signature, hash or recomputation does not hold."""
+
+
+class UnreachableError(RiflError):
+    """The coordinator did not answer; trying again may work."""
+
+
+class RefusedError(RiflError):
+    """The coordinator answered with an error."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class FitError(RiflError):
+    """A model cannot be fitted. `reason` is a refusal code; the message stays at the site."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

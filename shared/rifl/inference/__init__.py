@@ -1,0 +1,1 @@
+"""Site estimates in, intervals out. No files, network, clock or database."""

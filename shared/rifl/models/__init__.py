@@ -1,0 +1,1 @@
+"""Patient arrays in, fits out. No files, network, clock or database."""

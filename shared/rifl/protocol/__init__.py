@@ -1,0 +1,1 @@
+"""Messages and signatures, shared by both ends of the wire."""

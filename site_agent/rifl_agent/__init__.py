@@ -1,0 +1,1 @@
+"""A hospital's agent: the only package that opens patient data."""
