@@ -1,0 +1,84 @@
+"""What the three commands share: one way to fail, and output in which users' text stays text."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rifl.errors import RiflError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+
+class Commands(typer.Typer):
+    """A user's mistake exits with one message and no traceback."""
+
+    def __init__(self, help: str) -> None:
+        super().__init__(
+            help=help,
+            no_args_is_help=True,
+            add_completion=False,
+            rich_markup_mode=None,  # importing Rich would double the time of --help
+            pretty_exceptions_enable=False,  # they print local variables, which may hold patients
+        )
+
+    def with_version(self) -> "Commands":
+        self.callback()(_version_option)
+        return self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except RiflError as error:
+            sys.exit(f"Error: {printable(str(error))}")
+        except OSError as error:
+            sys.exit(f"Error: {printable(str(error))}. Check the path or address, and its permissions.")
+
+
+def printable(text: str) -> str:
+    """Without control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() or c in "\n\u00a0\u3000" else "\ufffd" for c in text)
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 160
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.table import Column, Table
+
+    table = Table(*(Column(header, overflow="fold") for header in headers), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*("" if cell is None else printable(str(cell)) for cell in row))
+    console().print(table)
+
+
+def print_json(value: object) -> None:
+    """One line; `value` may hold messages."""
+    from pydantic_core import to_json
+
+    typer.echo(to_json(value, by_alias=True, bytes_mode="base64"))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(version("federated-rifl"))
+        raise typer.Exit
+
+
+def _version_option(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
