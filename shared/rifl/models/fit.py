@@ -1,0 +1,104 @@
+"""One entry point for the regression models, and the choice of their covariance."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from rifl.arrays import Bools, Floats
+from rifl.errors import FitError
+from rifl.models.glm import Glm
+from rifl.models.newton import Maximum, maximise
+from rifl.models.sample import Sample
+
+Variance = Literal["model", "sandwich", "robust"]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """In the order of the columns. The entries of a term that is not `estimable` mean nothing alone."""
+
+    coef: Floats
+    cov: Floats
+    collinear: Bools  # constant, or a combination of other columns
+    separated: Bools  # its maximum likelihood estimate is infinite
+    intercept: float = 0.0  # with `coef`, it gives the fitted linear predictor; a Cox model has none
+    proportional_hazards_p: float | None = None
+
+    @property
+    def estimable(self) -> Bools:
+        return ~(self.collinear | self.separated)
+
+
+def fit(
+    sample: Sample,
+    family: str,
+    *,
+    bias_reduced: bool = False,
+    variance: Variance | None = "model",
+    efron: bool = True,
+) -> Fit:
+    """Maximum likelihood as in R, unless told otherwise. No `variance` means the calibrated default."""
+    if not len(sample.y):
+        raise FitError("too_few_patients", "There are no rows to fit.")
+    variance = variance or default_variance(sample, family)
+    if sample.cluster is None:
+        sample = replace(sample, cluster=sample.patient)
+    if sample.weights is not None and variance != "model":
+        # These are sampling weights, whose scale must not set the strength of Firth's penalty.
+        sample = replace(sample, weights=sample.weights / sample.weights.mean())
+    if family == "cox":
+        return _fit_cox(sample, bias_reduced, variance, efron)
+    return _fit_glm(sample, family, bias_reduced, variance)
+
+
+def default_variance(sample: Sample, family: str) -> Variance:
+    """Model-based only where the model leaves no room for another variance."""
+    if family not in ("logistic", "cox") or sample.weights is not None or sample.cluster is not None:
+        return "robust"
+    if sample.patient is None:
+        return "model"
+    # Start-stop rows are as good as independent unless events recur.
+    repeats = np.bincount(sample.patient, sample.y if family == "cox" else None)
+    return "robust" if repeats.max() > 1 else "model"
+
+
+def _fit_glm(sample: Sample, family: str, bias_reduced: bool, variance: Variance) -> Fit:
+    model = Glm(sample, family)
+    best = maximise(model, firth=bias_reduced and family != "gaussian")
+    cov = best.inverse * model.dispersion(best.coef, best.rank)
+    if variance != "model":
+        _require_units(sample, best)
+        cov = model.sandwich(best.coef, best.inverse, jackknife=variance == "robust")
+    coef = best.coef * model.unit
+    intercept = float(model.origin + coef[0] - coef[1:] @ model.centre)
+    return Fit(
+        coef[1:], _symmetric(cov[1:, 1:] * model.unit**2), best.collinear[1:], best.separated[1:], intercept
+    )
+
+
+def _fit_cox(sample: Sample, bias_reduced: bool, variance: Variance, efron: bool) -> Fit:
+    from rifl.models.cox import Cox  # only this family needs Numba
+
+    model = Cox(sample, efron=efron)
+    best = maximise(model, firth=bias_reduced)
+    p_value = model.proportional_hazards(best.coef, best.inverse, ~(best.collinear | best.separated))
+    cov = best.inverse
+    if variance != "model":
+        units = _require_units(sample, best)
+        cov = model.sandwich(best.coef, best.inverse)
+        if variance == "robust":
+            cov *= units / (units - best.rank)
+    return Fit(best.coef, _symmetric(cov), best.collinear, best.separated, proportional_hazards_p=p_value)
+
+
+def _require_units(sample: Sample, best: Maximum) -> int:
+    """The number of independent rows or clusters, which a sandwich needs to exceed the number of terms."""
+    units = len(sample.y) if sample.cluster is None else np.count_nonzero(np.bincount(sample.cluster))
+    if units <= best.rank:
+        raise FitError("too_many_terms", "A robust variance needs more rows, or clusters, than terms.")
+    return int(units)
+
+
+def _symmetric(cov: Floats) -> Floats:
+    return (cov + cov.T) / 2
