@@ -1,0 +1,86 @@
+"""What inference is given: the sites' evidence, the targets, and what is assumed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rifl.arrays import Bools, Floats
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Summaries of a whole roster of L sites, absent ones included, on d terms."""
+
+    sites: Sequence[str]
+    terms: Sequence[str]
+    estimates: Floats
+    """(L, d)."""
+    covariances: Floats
+    """(L, d, d)."""
+    available: Bools | None = None
+    """(L, d): what each site gave; by default, everything. Other entries are never read."""
+    ineligible: Bools | None = None
+    """(L, d): absences that follow from a site's margins. Any other absence counts as missing."""
+    sizes: Floats | None = None
+    """(L,) patients; NaN where unknown."""
+    weights: Floats | None = None
+    """(L,) pooling weights that do not move with the estimates; by default, inverse variance."""
+    calibrated: bool | Bools = True
+    """Whether a Wald test of a site's whole vector holds its level, for all or by site (L,).
+
+    Where it does not, the site is screened on the target alone."""
+    distances: tuple[Floats, Floats] | None = None
+    """(L, L) squared distances between models and their standard errors, to vote on in place of ours.
+
+    Only variances are then read from `covariances`, and the headline screens on the target alone."""
+    shared: Floats | None = None
+    """(L, L), for one term: the estimates' covariance is diag(variances) + shared."""
+
+
+@dataclass(frozen=True)
+class Combination:
+    """A weighted sum of terms. A target that is one coefficient is given by the term's name."""
+
+    name: str
+    weights: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class SquaredNorm:
+    name: str = "squared norm"
+    terms: Sequence[str] | None = None
+    """By default, every term."""
+
+
+Estimand = str | Combination | SquaredNorm
+
+
+@dataclass(frozen=True)
+class Majority:
+    """With nothing set, more than half of the eligible sites agree."""
+
+    sites: int | None = None
+    share: float | None = None
+    patients: float | None = None
+    """Three or more agreeing sites hold more than this share of the patients."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Declared sizes, which take the place of reported ones in that share."""
+
+
+@dataclass(frozen=True)
+class Assumption:
+    majority: Majority = field(default_factory=Majority)
+    agree_on: Literal["model", "target"] | Sequence[str] = "model"
+    alpha: float = 0.05
+    simultaneous: bool = False
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What to work out besides the guaranteed interval. Simulations leave out what they do not need."""
+
+    resamples: int = 1000
+    """Zero for no resampled interval."""
+    curve: bool = True
+    comparators: bool = True
+    diagnostics: bool = True
