@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from rifl.analyses.findings import Conclusion, Findings, Run, SiteCopy, SiteReport
-from rifl.analyses.steps import Memory, Minimums, Step, Transcript, analysis_of
+from rifl.analyses.steps import Memory, Minimums, Role, Step, Transcript, analysis_of
 from rifl.errors import FitError, InputError, TrustError
 from rifl.models.sample import Sample
 from rifl.protocol import keys
@@ -28,12 +28,19 @@ def asked(study: Study, roster: Collection[str], earlier: Transcript) -> list[st
     schedule = analysis_of(study).schedule(study)
     if len(earlier) == len(schedule) or not all(_contributors(answers) for answers in earlier):
         return []
-    role = schedule[len(earlier)]
-    sites = {site for site in roster if (site == study.target_site) == (role == "target")}
-    for earlier_role, answers in zip(schedule, earlier, strict=False):
-        if earlier_role == role:
-            sites &= _contributors(answers)
-    return sorted(sites)
+    contributors = [_contributors(answers) for answers in earlier]
+
+    def contributions(site: str) -> set[int]:
+        return {round for round, sites in enumerate(contributors, start=1) if site in sites}
+
+    return sorted(
+        site for site in roster if _is_due(schedule, study, site, len(earlier) + 1, contributions(site))
+    )
+
+
+def may_answer(study: Study, site: str, round: int, contributions: set[int]) -> bool:
+    """The site's own check of a request, from the rounds in which it has sent a summary."""
+    return _is_due(analysis_of(study).schedule(study), study, site, round, contributions)
 
 
 def quorum_holds(
@@ -147,6 +154,12 @@ def run_in_memory(
         transcript.append(answers)
         notes = shared
     return analysis.conclude(study, roster, transcript, seed), transcript
+
+
+def _is_due(schedule: Sequence[Role], study: Study, site: str, round: int, contributions: set[int]) -> bool:
+    role = "target" if site == study.target_site else "sources"
+    own_rounds = {number for number, asks in enumerate(schedule[:round], start=1) if asks == role}
+    return own_rounds - contributions == {round}
 
 
 def _contributors(answers: Mapping[str, Answer]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,6 +12,11 @@ from rifl.errors import RiflError
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from rifl.result import Result
+
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", dir_okay=False, help="Also save the report.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
@@ -45,6 +50,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\u00a0\u3000" else "\ufffd" for c in text)
 
 
+def say(text: str) -> None:
+    typer.echo(printable(text))
+
+
 def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
@@ -70,8 +79,20 @@ def print_json(value: object) -> None:
     typer.echo(to_json(value, by_alias=True, bytes_mode="base64"))
 
 
+def show_result(result: "Result", *, as_json: bool, report: Path | None, summary: str | None = None) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        typer.echo(summary or result.summary())
+    if report:
+        result.save_report(report)
+        typer.echo(f"Saved the report as {report}.", err=True)
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         typer.echo(version("federated-rifl"))
         raise typer.Exit
 

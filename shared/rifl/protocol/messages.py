@@ -2,7 +2,7 @@
 
 import base64
 import binascii
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import AwareDatetime, Field
 
@@ -24,6 +24,8 @@ UPLOAD_PATHS = {
 class Invitation(Message):
     """A single-use secret, with what the agent needs to recognise the coordinator."""
 
+    PREFIX: ClassVar[str] = "rifl-invitation:"
+
     format: Literal[1] = 1
     site: Name
     url: str = Field(pattern=r"^https://[!-~]+$")
@@ -33,11 +35,11 @@ class Invitation(Message):
     secret: str
 
     def to_text(self) -> str:
-        return "rifl-invitation:" + base64.urlsafe_b64encode(self.to_bytes()).decode()
+        return self.PREFIX + base64.urlsafe_b64encode(self.to_bytes()).decode()
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        encoded = "".join(text.split()).removeprefix("rifl-invitation:")  # mail clients wrap long lines
+        encoded = "".join(text.split()).removeprefix(cls.PREFIX)  # mail clients wrap long lines
         try:
             return cls.model_validate_json(base64.urlsafe_b64decode(encoded))
         except (binascii.Error, ValueError):
@@ -103,6 +105,8 @@ class Inbox(Message):
 
     format: Literal[1] = 1
     keys: tuple[Envelope, ...]
+    site_key: PublicKey | None = None
+    """The key by which the coordinator now knows the site."""
     tasks: tuple[Envelope, ...] = ()
     """Open rounds that the site has not answered."""
     deliveries: tuple[Delivery, ...] = ()

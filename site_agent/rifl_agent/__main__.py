@@ -1,0 +1,3 @@
+from rifl_agent.cli import app
+
+app(prog_name="rifl-agent")

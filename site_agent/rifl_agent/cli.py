@@ -1,0 +1,234 @@
+"""`rifl-agent`. Each command imports what it needs, so that --help is quick."""
+
+import logging
+import signal
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rifl.cli.terminal import AsJson, Commands, print_json, print_table, printable, say
+from rifl.errors import InputError
+from rifl_agent.cli_records import FOLDER, Folder, ledger, result, studies
+
+app = Commands("Take part in studies without sharing patients.").with_version()
+
+Data = Annotated[
+    Path | None, typer.Option(help="The file of the default data set.", exists=True, dir_okay=False)
+]
+Reference = Annotated[str, typer.Argument(metavar="STUDY", help="Its hash (8 characters or more) or its id.")]
+
+
+@app.command()
+def init(folder: Folder = Path(), data: Data = None) -> None:
+    """Make a site's folder, with a commented site.toml."""
+    from rifl_agent.site import Site
+
+    with Site.create(folder, data):
+        say(f"Describe this site's data and rules in {folder / 'site.toml'}.")
+
+
+@app.command()
+def enrol(
+    invitation: Annotated[str, typer.Argument(help="The invitation's text, its file, or - to read it in.")],
+    folder: Folder = Path(),
+    data: Data = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Enrol through the next `exchange`.")] = False,
+) -> None:
+    """Make this site's key and join a consortium."""
+    from rifl.protocol.messages import Invitation
+    from rifl_agent import enrolling
+    from rifl_agent.site import Site
+
+    if not invitation.strip().startswith(Invitation.PREFIX):
+        invitation = (
+            sys.stdin.read() if invitation == "-" else Path(invitation).read_text("utf-8-sig", "replace")
+        )
+    invited = Invitation.from_text(invitation)
+    with Site.create(folder, data) as site:
+        enrolling.enrol(site, invited, offline=offline)
+    if offline:
+        say(f'Made the key of "{invited.site}". Next: `rifl-agent exchange --out parcel.json`.')
+    else:
+        say(
+            f'Enrolled as "{invited.site}" at {invited.url}. Check {folder / "site.toml"}, then `rifl-agent run`.'
+        )
+
+
+@app.command()
+def fit(
+    study: Annotated[Path, typer.Argument(help="A study file.")],
+    files: Annotated[list[Path] | None, typer.Argument(help="By default, the data set in site.toml.")] = None,
+    folder: Annotated[Path | None, FOLDER] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check data against a study, and show exactly what would leave. Sends nothing."""
+    from rifl.protocol.study import Study
+    from rifl_agent import previewing, screens
+
+    faults = []
+    for name, drafted in previewing.drafts(Study.from_file(study), files or [], folder):
+        if as_json:
+            print_json({"file": name} | previewing.released(drafted))
+        else:
+            say(name)
+            screens.show_draft(drafted)
+            screens.show_release(previewing.released(drafted))
+        if drafted.refusal in ("bad_data", "invalid_time", "unknown_dataset", "internal_error"):
+            faults.append(f"{name}: {drafted.detail}")
+    if faults:
+        raise InputError("\n".join(faults))
+
+
+@app.command()
+def run(
+    folders: Annotated[list[Path] | None, typer.Argument(help="Serve several sites' folders.")] = None,
+    folder: Folder = Path(),
+    once: Annotated[bool, typer.Option("--once", help="Do what can be done now, then stop.")] = False,
+) -> None:
+    """Wait for studies, answer those that are approved, and store results.
+
+    A folder that holds invitation.txt enrols first.
+    """
+    from rifl_agent import serving
+    from rifl_agent.site import Site
+
+    _log_to_stderr(per_site=not once)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with ExitStack() as stack:
+        sites = [Site(path) for path in folders or [folder]]
+        for site in sites:
+            serving.require_ready(site)
+        if not once:
+            serving.serve(sites)
+        for site in sites:
+            serving.run_once(stack.enter_context(site))
+
+
+app.command()(studies)
+
+
+@app.command()
+def show(study: Reference, folder: Folder = Path()) -> None:
+    """Show a request, the check of the data, and the exact answer that would leave."""
+    from rifl_agent import approval, gate, screens
+    from rifl_agent.site import Site
+
+    with Site(folder) as site:
+        request = approval.find_request(site, study)
+        screens.show_request(request, site.identity.site)
+        screens.show_proposal(gate.preview(site, request))
+
+
+@app.command()
+def approve(
+    study: Reference,
+    folder: Folder = Path(),
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Show a study as `show` does, and let it run."""
+    from rifl_agent import approval, gate, screens
+    from rifl_agent.site import Site
+
+    with Site(folder) as site:
+        request = approval.find_request(site, study)
+        proposal = gate.preview(site, request)
+        screens.show_request(request, site.identity.site)
+        screens.show_proposal(proposal)
+        if proposal.draft.refusal in ("bad_data", "invalid_time", "unknown_dataset", "not_permitted"):
+            raise InputError(f"{proposal.draft.detail} Mend that and approve again, or `rifl-agent decline`.")
+        if not yes:
+            typer.confirm("Release it in spite of the hold?" if proposal.hold else "Approve?", abort=True)
+        # --yes lifts only a hold that `studies` has already listed.
+        approval.decide(site, request, approved=True, despite=request.hold if yes else proposal.hold)
+    say("Approved. `rifl-agent run` or `exchange` sends the answer.")
+
+
+@app.command()
+def decline(study: Reference, folder: Folder = Path()) -> None:
+    """Refuse a study. Only the code not_approved leaves."""
+    from rifl_agent import approval
+    from rifl_agent.site import Site
+
+    with Site(folder) as site:
+        approval.decide(site, approval.find_request(site, study), approved=False)
+    say("Declined. `rifl-agent run` or `exchange` sends the refusal.")
+
+
+app.command()(result)
+app.add_typer(ledger, name="ledger")
+
+
+@app.command()
+def exchange(
+    out: Annotated[Path, typer.Option(help="The file to carry to the coordinator.")],
+    incoming: Annotated[Path | None, typer.Option("--in", help="The file carried from it.")] = None,
+    folder: Folder = Path(),
+) -> None:
+    """Work without a connection: read carried requests and results, write the answers."""
+    from rifl.protocol.messages import Inbox
+    from rifl_agent import serving
+    from rifl_agent.site import Site
+
+    _log_to_stderr(per_site=False)
+    with Site(folder) as site:
+        parcel = serving.exchange(
+            site, Inbox.parse(incoming.read_bytes(), str(incoming)) if incoming else None
+        )
+    out.write_bytes(parcel.to_bytes())
+    say(f"Wrote {len(parcel.documents)} signed document(s) to {out}.")
+
+
+@app.command()
+def rotate_key(
+    folder: Folder = Path(),
+    offline: Annotated[bool, typer.Option("--offline", help="Rotate through the next `exchange`.")] = False,
+) -> None:
+    """Replace this site's key. The old one is kept only to finish open studies."""
+    from rifl_agent import gate, serving
+    from rifl_agent.connection import Connection
+    from rifl_agent.site import Site
+
+    with Site(folder) as site:
+        old = site.key().public
+        gate.change_key(site)
+        if offline:
+            return say("The change goes out with the next `rifl-agent exchange`.")
+        with Connection(site) as connection:
+            serving.send_queued(site, connection)
+        if site.identity.key == old:
+            raise InputError("The coordinator kept the old key. Ask the operator to re-key this site.")
+        return say(f"This site's key is now {site.identity.key}.")
+
+
+@app.command()
+def doctor(folder: Folder = Path(), as_json: AsJson = False) -> None:
+    """Check the settings, data, ledger, key and connection, and explain what fails."""
+    from rifl_agent.doctor import examine
+    from rifl_agent.site import Site
+
+    with Site(folder) as site:
+        findings = list(examine(site))
+    if as_json:
+        print_json(findings)
+    else:
+        print_table(
+            ["Check", "", "Detail"], [(f.check, "ok" if f.ok else "FAILS", f.detail) for f in findings]
+        )
+    if not all(finding.ok for finding in findings):
+        raise typer.Exit(1)
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def _log_to_stderr(*, per_site: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Printable("%(asctime)s %(threadName)s: %(message)s" if per_site else "%(message)s"))
+    log = logging.getLogger("rifl_agent")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)

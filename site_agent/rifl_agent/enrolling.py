@@ -1,0 +1,37 @@
+"""Joining a consortium with an invitation."""
+
+from rifl.errors import InputError
+from rifl.protocol.messages import Invitation
+from rifl_agent import gate, receiving
+from rifl_agent.connection import Connection
+from rifl_agent.site import Site
+from rifl_agent.store import Identity
+
+
+def enrol(site: Site, invitation: Invitation, *, offline: bool = False) -> None:
+    """A failure changes nothing, so the same invitation can be tried again."""
+    known = site.store.identity()
+    if known and known.key and known.site != invitation.site:
+        raise InputError(
+            f'{site.folder} is enrolled as "{known.site}". Give "{invitation.site}" its own --dir.'
+        )
+    entry = gate.enrolment(site, invitation.secret)
+    if known and known.key == receiving.new_key_of(entry):
+        return
+    pinned = invitation.coordinator_key
+    identity = Identity(
+        site=invitation.site,
+        url=invitation.url,
+        authority=invitation.authority,
+        coordinator_keys=known.coordinator_keys if known and pinned in known.coordinator_keys else (pinned,),
+        key=known.key if known else None,
+    )
+    if not offline:
+        with Connection(site, identity) as connection:
+            connection.upload(entry, site.key(receiving.new_key_of(entry)))
+    with site.store.transaction():
+        site.store.set_identity(identity)
+        if offline:
+            site.store.queue(entry)
+        else:
+            receiving.settle(site, entry)

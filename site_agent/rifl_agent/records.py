@@ -1,0 +1,49 @@
+"""The studies and results that a site has seen, read from its ledger."""
+
+from dataclasses import dataclass
+
+from rifl.analyses.findings import SiteCopy
+from rifl.errors import InputError
+from rifl.protocol import keys
+from rifl.protocol.messages import Task
+from rifl.protocol.outbound import Answer
+from rifl_agent import approval
+from rifl_agent.site import Request, Site
+
+
+@dataclass(frozen=True)
+class StudyState:
+    hash: str
+    id: str
+    name: str
+    state: str
+    detail: str = ""
+
+
+def studies(site: Site) -> list[StudyState]:
+    waiting = {request.study_hash: request for request in site.requests()}
+    unsent = {entry.study for entry in site.store.outbox()}
+    plans = {entry.study: Request.of(entry.envelope).plan for entry in site.ledger.find(Task.KIND)}
+    states = []
+    for study, plan in plans.items():
+        answers = site.ledger.find(Answer.KIND, study)
+        refusal = answers[-1].envelope.unverified(Answer).refusal if answers else None
+        state, detail = "closed", f"declined: {refusal}" if refusal else ""
+        if request := waiting.get(study):
+            state, detail = approval.standing(site, request), request.hold or ""
+        elif site.ledger.find(SiteCopy.KIND, study):
+            state = "result stored"
+        elif answers:
+            state = "sending" if study in unsent else "answered"
+        states.append(StudyState(study, plan.id, plan.study.name, state, detail))
+    return states
+
+
+def result(site: Site, reference: str | None) -> SiteCopy:
+    """The newest, or that of one study, with its signature checked again."""
+    for entry in reversed(site.ledger.find(SiteCopy.KIND)):
+        copy = keys.verify(entry.envelope, SiteCopy, *site.identity.coordinator_keys)
+        run = copy.findings.run
+        if reference is None or (run and approval.refers_to(reference, run.id, run.hash)):
+            return copy
+    raise InputError("No such result is stored here yet. `rifl-agent studies` lists what is.")
