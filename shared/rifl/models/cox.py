@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import chdtrc
 
 from rifl.arrays import Bools, Floats, Ints
-from rifl.compiled import compiled
 from rifl.errors import FitError
 from rifl.models.blocks import blocks, centre_of
 from rifl.models.newton import Point
+from rifl.models.risk_sets import sweep
 from rifl.models.sample import Sample
 
 TIED = float(np.sqrt(np.finfo(float).eps))  # as in R's coxph
@@ -21,7 +21,7 @@ def time_ranks(times: Floats) -> Ints:
 
 
 class Cox:
-    """Rows sorted by stratum, then time. Each stratum has its own `span` of one whole-number clock."""
+    """Rows sorted by stratum and time, events first. Each stratum has its own `span` of one clock."""
 
     def __init__(self, sample: Sample, *, efron: bool) -> None:
         n, p = sample.x.shape
@@ -33,7 +33,7 @@ class Cox:
         self.span = int(ranks.max()) + 1
         if sample.strata is not None:
             ranks += np.resize(sample.strata, len(ranks)) * self.span
-        order = np.argsort(ranks[:n])
+        order = np.argsort(2 * ranks[:n] + (sample.y == 0))
         self.time, self.entry = ranks[order], ranks[n:] if sample.entry is None else ranks[n:][order]
         del ranks
         if len(self.entry) and (self.entry >= self.time).any():
@@ -45,10 +45,18 @@ class Cox:
         self.cluster = None if sample.cluster is None else sample.cluster[order]
 
         centre, self.x = centre_of(sample.x), np.empty((n, p))
+        position = np.empty_like(order)
+        position[order] = np.arange(n)
+        squares = np.zeros(p)
         for rows in blocks(n):
-            np.subtract(sample.x[order[rows]], centre, out=self.x[rows])
-        self.spread = np.sqrt(np.einsum("ij,ij->j", self.x, self.x) / n)
+            centred = np.subtract(sample.x[rows], centre, order="C")
+            self.x[position[rows]] = centred
+            squares += np.einsum("ij,ij->j", centred, centred)
+        self._spread = np.sqrt(squares / n)
         self.start, self.size = np.zeros(p), float(self.weights.sum(where=self.event))
+
+    def spread(self, information: Floats) -> Floats:
+        return self._spread  # the information of a column that is constant within strata is only rounding
 
     def _risk(self, coef: Floats) -> Floats:
         risk = self.x @ coef
@@ -61,7 +69,7 @@ class Cox:
 
     def _sweep(self, coef: Floats, counts: Floats, inverse: Floats) -> tuple[float, Floats, Floats, Floats]:
         clock = (self.time, self.entry, self.by_entry, self.span)
-        return _sweep(self.x, self._risk(coef), self.event, counts, *clock, self.efron, inverse)
+        return sweep(self.x, self._risk(coef), self.event, counts, *clock, self.efron, inverse)
 
     def at(self, coef: Floats) -> Point:
         return Point(*self._sweep(coef, self.weights, np.empty((0, 0)))[:3])
@@ -111,9 +119,9 @@ class Cox:
         _, drift_score, cross, _ = self._sweep(coef, self.weights * drift, np.empty((0, 0)))
         information = self._sweep(coef, self.weights * drift**2, np.empty((0, 0)))[2]
         # The efficient score, since a bias-reduced estimate does not set the score to zero.
-        efficient = ((drift_score - cross @ inverse @ score) / np.where(terms, self.spread, 1))[terms]
+        efficient = ((drift_score - cross @ inverse @ score) / np.where(terms, self._spread, 1))[terms]
         variance = (information - cross @ inverse @ cross)[np.ix_(terms, terms)]
-        values, vectors = np.linalg.eigh(variance / np.outer(self.spread[terms], self.spread[terms]))
+        values, vectors = np.linalg.eigh(variance / np.outer(self._spread[terms], self._spread[terms]))
         known = values > 1e-10 * self.size
         if not known.any():
             return None
@@ -128,96 +136,3 @@ class Cox:
         at_risk = np.cumsum(change[::-1])[::-1]
         survival = np.cumprod(1 - np.bincount(time[self.event], minlength=self.span) / np.maximum(at_risk, 1))
         return np.asarray(1 - survival[time - 1])
-
-
-@compiled
-def _sweep(
-    x: Floats,
-    risk: Floats,
-    event: Bools,
-    counts: Floats,
-    time: Ints,
-    entry: Ints,
-    by_entry: Ints,
-    span: int,
-    efron: bool,
-    inverse: Floats,
-) -> tuple[float, Floats, Floats, Floats]:
-    """Log likelihood, score, information and, given the `inverse` information, the penalty's slope.
-
-    `x` is (n, p), sorted by `time`. `risk` includes the case weights, and each event counts `counts` times.
-    `entry` and its sort order are empty without delayed entry. Time runs backwards, so that risk sets grow.
-    """
-    n, p = x.shape
-    loglik, score, information, slope = 0.0, np.zeros(p), np.zeros((p, p)), np.zeros(p)
-    # Risk-weighted sums of (x, 1, x'Vx) times (x, 1): over the risk set, and over the deaths at one time.
-    sums, dying = np.zeros((p + 2, p + 1)), np.zeros((p + 2, p + 1))
-    row, mean = np.ones(p + 2), np.zeros(p)
-    i, leaving, at_risk = n - 1, len(entry) - 1, 0
-    while i >= 0:
-        now = time[i]
-        while leaving >= 0 and entry[by_entry[leaving]] >= now:
-            _add(sums, x, by_entry[leaving], -risk[by_entry[leaving]], inverse, row)
-            leaving, at_risk = leaving - 1, at_risk - 1
-        if at_risk == 0 or time[i + 1] // span != now // span:
-            sums[:] = 0.0
-        tied = i > 0 and time[i - 1] == now and efron
-        deaths, count = 0, 0.0
-        while i >= 0 and time[i] == now:
-            _add(sums, x, i, risk[i], inverse, row)
-            if event[i]:
-                deaths, count = deaths + 1, count + counts[i]
-                loglik += counts[i] * np.log(risk[i])
-                for a in range(p):
-                    score[a] += counts[i] * x[i, a]
-                if tied:
-                    _add(dying, x, i, risk[i], inverse, row)
-            i, at_risk = i - 1, at_risk + 1
-
-        steps = deaths if efron else min(deaths, 1)
-        for step in range(steps):
-            gone, share = step / steps, count / steps
-            total = sums[p, p] - gone * dying[p, p]
-            loglik -= share * np.log(total)
-            per_risk = 1 / total
-            for a in range(p):
-                mean[a] = (sums[p, a] - gone * dying[p, a]) * per_risk
-                score[a] -= share * mean[a]
-            for a in range(p):
-                centre = mean[a]
-                for b in range(p):
-                    information[a, b] += share * (
-                        (sums[a, b] - gone * dying[a, b]) * per_risk - centre * mean[b]
-                    )
-            # Half the third central moment, contracted with V: Cov(x'Vx, x) / 2 - Cov(x) V mean.
-            length = (sums[p + 1, p] - gone * dying[p + 1, p]) * per_risk
-            for a in range(len(inverse)):
-                slope[a] += (
-                    share * ((sums[p + 1, a] - gone * dying[p + 1, a]) * per_risk - length * mean[a]) / 2
-                )
-                centre, pull = mean[a], 0.0
-                for b in range(p):
-                    pull += share * inverse[a, b] * mean[b]
-                for b in range(p):
-                    slope[b] -= pull * ((sums[a, b] - gone * dying[a, b]) * per_risk - centre * mean[b])
-        if tied and deaths:
-            dying[:] = 0.0
-    return loglik, score, information, slope
-
-
-@compiled
-def _add(sums: Floats, x: Floats, i: int, risk: float, inverse: Floats, row: Floats) -> None:
-    p = x.shape[1]
-    for a in range(p):
-        row[a] = x[i, a]
-    length = 0.0
-    for a in range(len(inverse)):
-        pull = 0.0
-        for b in range(p):
-            pull += inverse[a, b] * row[b]
-        length += pull * row[a]
-    row[p + 1] = length
-    for a in range(p + 2):
-        factor = risk * row[a]
-        for b in range(p + 1):
-            sums[a, b] += factor * row[b]

@@ -1,5 +1,7 @@
 """One entry point for the regression models, and the choice of their covariance."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -7,11 +9,12 @@ import numpy as np
 
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
-from rifl.models.glm import Glm
-from rifl.models.newton import Maximum, maximise
+from rifl.models.glm import Glm, LeastSquares
+from rifl.models.newton import Likelihood, Maximum, maximise
 from rifl.models.sample import Sample
 
 Variance = Literal["model", "sandwich", "robust"]
+PILOT_FROM, PILOT_STRIDE = 100_000, 23
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ def fit(
     bias_reduced: bool = False,
     variance: Variance | None = "model",
     efron: bool = True,
+    test_hazards: bool = False,
 ) -> Fit:
     """Maximum likelihood as in R, unless told otherwise. No `variance` means the calibrated default."""
     if not len(sample.y):
@@ -48,7 +52,7 @@ def fit(
         # These are sampling weights, whose scale must not set the strength of Firth's penalty.
         sample = replace(sample, weights=sample.weights / sample.weights.mean())
     if family == "cox":
-        return _fit_cox(sample, bias_reduced, variance, efron)
+        return _fit_cox(sample, bias_reduced, variance, efron, test_hazards)
     return _fit_glm(sample, family, bias_reduced, variance)
 
 
@@ -64,25 +68,31 @@ def default_variance(sample: Sample, family: str) -> Variance:
 
 
 def _fit_glm(sample: Sample, family: str, bias_reduced: bool, variance: Variance) -> Fit:
-    model = Glm(sample, family)
-    best = maximise(model, firth=bias_reduced and family != "gaussian")
-    cov = best.inverse * model.dispersion(best.coef, best.rank)
+    model: Glm
+    if family == "gaussian":
+        model = LeastSquares(sample, family)
+        best = maximise(model, firth=False)
+        origin, unit, dispersion = model.origin, model.unit, model.dispersion(best.coef, best.rank)
+    else:
+        model = Glm(sample, family)
+        best = _from_pilot(model, sample, lambda some: Glm(some, family, model.centre), bias_reduced)
+        origin, unit, dispersion = 0.0, 1.0, 1.0
+    cov = best.inverse * dispersion
     if variance != "model":
         _require_units(sample, best)
         cov = model.sandwich(best.coef, best.inverse, jackknife=variance == "robust")
-    coef = best.coef * model.unit
-    intercept = float(model.origin + coef[0] - coef[1:] @ model.centre)
-    return Fit(
-        coef[1:], _symmetric(cov[1:, 1:] * model.unit**2), best.collinear[1:], best.separated[1:], intercept
-    )
+    coef, cov = best.coef * unit, _symmetric(cov[1:, 1:] * unit**2)
+    intercept = float(origin + coef[0] - coef[1:] @ model.centre)
+    return Fit(coef[1:], cov, best.collinear[1:], best.separated[1:], intercept)
 
 
-def _fit_cox(sample: Sample, bias_reduced: bool, variance: Variance, efron: bool) -> Fit:
+def _fit_cox(sample: Sample, bias_reduced: bool, variance: Variance, efron: bool, test_hazards: bool) -> Fit:
     from rifl.models.cox import Cox  # only this family needs Numba
 
     model = Cox(sample, efron=efron)
-    best = maximise(model, firth=bias_reduced)
-    p_value = model.proportional_hazards(best.coef, best.inverse, ~(best.collinear | best.separated))
+    best = _from_pilot(model, sample, lambda some: Cox(some, efron=efron), bias_reduced)
+    estimable = ~(best.collinear | best.separated)
+    p_value = model.proportional_hazards(best.coef, best.inverse, estimable) if test_hazards else None
     cov = best.inverse
     if variance != "model":
         units = _require_units(sample, best)
@@ -90,6 +100,19 @@ def _fit_cox(sample: Sample, bias_reduced: bool, variance: Variance, efron: bool
         if variance == "robust":
             cov *= units / (units - best.rank)
     return Fit(best.coef, _symmetric(cov), best.collinear, best.separated, proportional_hazards_p=p_value)
+
+
+def _from_pilot(
+    model: Likelihood, sample: Sample, build: Callable[[Sample], Likelihood], firth: bool
+) -> Maximum:
+    """A large fit starts from that of a few of its rows, unless the two differ in what they can estimate."""
+    if len(sample.y) >= PILOT_FROM:
+        with suppress(FitError):
+            pilot = maximise(build(sample.take(np.s_[::PILOT_STRIDE])), firth=True)
+            best = maximise(model, firth=firth, start=pilot.coef)
+            if best.rank == pilot.rank and not best.separated.any():
+                return best
+    return maximise(model, firth=firth)
 
 
 def _require_units(sample: Sample, best: Maximum) -> int:

@@ -1,6 +1,7 @@
 """Generalised linear models with the canonical link."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,34 +39,37 @@ CUMULANTS: dict[str, Callable[[Floats], tuple[Floats, Floats, Floats]]] = {
 }
 
 
+class Rows(NamedTuple):
+    """Some rows at one value of the coefficients. All but `z` and `mean` carry the case weights."""
+
+    z: Floats  # (1 + p, rows): the intercept and the centred columns
+    mean: Floats
+    loglik: float
+    residual: Floats
+    variance: Floats
+
+
 class Glm:
-    """The likelihood of an intercept and centred columns, held in `z` as (1 + p, n)."""
+    """The likelihood of an intercept and centred columns. It reads `x` in blocks, and never copies it."""
 
-    def __init__(self, sample: Sample, family: str) -> None:
+    def __init__(self, sample: Sample, family: str, centre: Floats | None = None) -> None:
         self.family, self.weights, self.cluster = family, sample.weights, sample.cluster
-        self.y, self.offset = sample.y, sample.offset
-        self.centre = centre_of(sample.x)
+        self.x, self.y, self.offset = sample.x, sample.y, sample.offset
+        self.centre = centre_of(sample.x) if centre is None else centre
         n, p = sample.x.shape
-        self.z = np.empty((1 + p, n))
-        self.z[0] = 1
-        squares = np.zeros(1 + p)
-        for rows in blocks(n):
-            z = self.z[:, rows]
-            np.subtract(sample.x[rows].T, self.centre[:, None], out=z[1:])
-            squares += np.vecdot(z, z)
-        self.spread = np.sqrt(squares / n)
+        self._whole = self._columns(slice(None)) if n <= ROWS else None
+        self._last: tuple[Floats, Rows] | None = None
         self.start = np.zeros(1 + p)
-        self.origin, self.unit = 0.0, 1.0  # of a Gaussian outcome, which is standardised
+        self.size = n if self.weights is None else float(self.weights.sum())
+        self._begin()
 
-        total = n if self.weights is None else float(self.weights.sum())
-        if family == "gaussian":
-            self._standardise_outcome()
-            self.size = total
-            return
+    def _begin(self) -> None:
+        """Start from the model with no terms."""
+        family = self.family
         mean = self._mean(self.y)
         if mean <= 0 or (family == "logistic" and mean >= 1):
             raise FitError("too_few_events", "The outcome does not vary. Check its column and event value.")
-        self.size = total * mean * (1 - mean if family == "logistic" else 1)
+        self.size *= mean * (1 - mean if family == "logistic" else 1)
         self.start[0] = np.log(mean / (1 - mean) if family == "logistic" else mean)
         if self.offset is not None:
             top = self.offset.max()
@@ -74,63 +78,60 @@ class Glm:
     def _mean(self, values: Floats) -> float:
         return float(values.mean() if self.weights is None else values @ self.weights / self.weights.sum())
 
-    def _standardise_outcome(self) -> None:
-        y = self.y if self.offset is None else self.y - self.offset
-        self.origin = float(centre_of(y))
-        y = y - self.origin
-        self.unit = float(np.sqrt(self._mean(y * y))) or 1.0
-        self.y, self.offset = y / self.unit, None
+    def _columns(self, rows: slice | Ints) -> Floats:
+        x = self.x[rows].T
+        z = np.empty((1 + len(x), x.shape[1]))
+        z[0] = 1
+        np.subtract(x, self.centre[:, None], out=z[1:])
+        return z
 
-    def _rows(self, coef: Floats, rows: slice | Ints) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-        """Some rows' columns and means, then their weighted log likelihoods, residuals and variances."""
-        z, y = self.z[:, rows], self.y[rows]
-        eta = coef @ z if self.offset is None else coef @ z + self.offset[rows]
+    def _rows(self, coef: Floats, rows: slice | Ints, z: Floats) -> Rows:
+        y, eta = self.y[rows], coef @ z
+        if self.offset is not None:
+            eta += self.offset[rows]
         cumulant, mean, variance = CUMULANTS[self.family](eta)
         if self.weights is None:
-            return z, mean, y * eta - cumulant, y - mean, variance
+            return Rows(z, mean, float(y @ eta - cumulant.sum()), y - mean, variance)
         w = self.weights[rows]
-        return z, mean, w * (y * eta - cumulant), w * (y - mean), w * variance
+        return Rows(z, mean, float(w @ (y * eta - cumulant)), w * (y - mean), w * variance)
+
+    def _blocks(self, coef: Floats) -> Iterable[Rows]:
+        if self._whole is None:
+            return (self._rows(coef, rows, self._columns(rows)) for rows in blocks(len(self.y)))
+        if self._last is None or self._last[0] is not coef:  # the penalty's slope follows at the same point
+            self._last = coef, self._rows(coef, slice(None), self._whole)
+        return [self._last[1]]
+
+    def spread(self, information: Floats) -> Floats:
+        return np.sqrt(information.diagonal() / self.size)
 
     def at(self, coef: Floats) -> Point:
-        total, score, information = 0.0, np.zeros(len(coef)), np.zeros((len(coef), len(coef)))
-        for rows in blocks(len(self.y)):
-            z, _, loglik, residual, variance = self._rows(coef, rows)
-            total += loglik.sum()
-            score += z @ residual
-            information += (z * variance) @ z.T
-        return Point(total, score, information)
+        loglik, score, information = 0.0, np.zeros(len(coef)), np.zeros((len(coef), len(coef)))
+        for rows in self._blocks(coef):
+            loglik += rows.loglik
+            score += rows.z @ rows.residual
+            root = rows.z * np.sqrt(rows.variance)
+            information += root @ root.T
+        return Point(loglik, score, information)
 
     def penalty_slope(self, coef: Floats, inverse: Floats) -> Floats:
         slope = np.zeros(len(coef))
-        for rows in blocks(len(self.y)):
-            z, mean, _, _, variance = self._rows(coef, rows)
-            skew = 0.5 - mean if self.family == "logistic" else 0.5
-            slope += z @ (_leverage(z, variance, inverse) * skew)
+        for rows in self._blocks(coef):
+            skew = 0.5 - rows.mean if self.family == "logistic" else 0.5
+            slope += rows.z @ (_leverage(rows, inverse @ rows.z) * skew)
         return slope
-
-    def dispersion(self, coef: Floats, rank: int) -> float:
-        """The residual variance of a Gaussian model, and 1 for the others."""
-        if self.family != "gaussian":
-            return 1.0
-        residual = self.y - coef @ self.z
-        share = self._mean(residual * residual)
-        if len(residual) <= rank or share < 1e-20:
-            raise FitError("collinear", "The terms give the outcome exactly. Check the columns.")
-        return share * self.size / (len(residual) - rank)
 
     def sandwich(self, coef: Floats, inverse: Floats, *, jackknife: bool) -> Floats:
         """Summed squares of each row's or cluster's influence: HC0, or with `jackknife` HC3."""
         total = np.zeros_like(inverse)
         if self.cluster is None:
-            for rows in blocks(len(self.y)):
-                z, _, _, residual, variance = self._rows(coef, rows)
-                if jackknife:
-                    residual = residual / (1 - LEVERAGE * _leverage(z, variance, inverse))
-                influence = inverse @ (z * residual)
+            for rows in self._blocks(coef):
+                influence = inverse @ rows.z
+                influence *= rows.residual / (1 - LEVERAGE * _leverage(rows, influence) if jackknife else 1)
                 total += influence @ influence.T
             return total
         for members in _equal_clusters(self.cluster):
-            z, _, _, residual, variance = self._rows(coef, members.ravel())
+            z, _, _, residual, variance = self._rows(coef, members.ravel(), self._columns(members.ravel()))
             z = z.T.reshape(*members.shape, -1)
             influence = inverse @ z.mT @ residual.reshape(*members.shape, 1)
             if jackknife:  # Mancl and DeRouen: one Newton step towards the fit without the cluster
@@ -140,8 +141,36 @@ class Glm:
         return total
 
 
-def _leverage(z: Floats, variance: Floats, inverse: Floats) -> Floats:
-    return np.asarray(variance * np.einsum("ji,ji->i", inverse @ z, z))
+class LeastSquares(Glm):
+    """A Gaussian model of the standardised outcome. It is quadratic, so one pass gives every point."""
+
+    def _begin(self) -> None:
+        y = self.y - (0 if self.offset is None else self.offset)
+        self.origin = float(centre_of(y))
+        y -= self.origin
+        self.unit = float(np.sqrt(self._mean(y * y))) or 1.0
+        y /= self.unit
+        self.y, self.offset = y, None
+        self._first = super().at(self.start)
+
+    def at(self, coef: Floats) -> Point:
+        _, score, information = self._first
+        return Point(coef @ (score - information @ coef / 2), score - information @ coef, information)
+
+    def dispersion(self, coef: Floats, rank: int) -> float:
+        share = 1 - 2 * self.at(coef).loglik / self.size  # of the outcome's squares, left unexplained
+        if share < 1e-4:  # too small to be found by subtraction
+            share = (
+                sum(rows.residual @ (rows.residual / rows.variance) for rows in self._blocks(coef))
+                / self.size
+            )
+        if len(self.y) <= rank or share < 1e-20:
+            raise FitError("collinear", "The terms give the outcome exactly. Check the columns.")
+        return float(share * self.size / (len(self.y) - rank))
+
+
+def _leverage(rows: Rows, inverse_z: Floats) -> Floats:
+    return np.asarray(rows.variance * np.einsum("ji,ji->i", inverse_z, rows.z))
 
 
 def _equal_clusters(cluster: Ints) -> Iterator[Ints]:

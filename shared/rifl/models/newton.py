@@ -1,5 +1,7 @@
 """Newton's method for every likelihood, with Firth's penalty and the limit fit under separation."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -9,7 +11,7 @@ from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
 
 # Every tolerance is free of the covariates' units and of the number of rows.
-CONVERGED = 1e-7  # root mean square change in the linear predictor
+CONVERGED = 1e-6  # root mean square change in the linear predictor
 COLLINEAR = 1e-11  # information of a direction at the start, against that of an independent column
 DIVERGED = 1e-10  # share of its starting information that a direction has left
 FADING = 1e-7  # the same share, for directions that follow one that has diverged
@@ -27,8 +29,10 @@ class Point(NamedTuple):
 
 class Likelihood(Protocol):
     start: Floats
-    spread: Floats  # root mean square of each centred column
     size: float  # information that a column of unit spread carries at the start
+
+    def spread(self, information: Floats) -> Floats:
+        """The root mean square of each centred column, given the information at the start."""
 
     def at(self, coef: Floats) -> Point: ...
 
@@ -47,70 +51,94 @@ class Maximum:
     separated: Bools
 
 
-def maximise(likelihood: Likelihood, *, firth: bool) -> Maximum:
+def maximise(likelihood: Likelihood, *, firth: bool, start: Floats | None = None) -> Maximum:
+    start = likelihood.start if start is None else start
     with np.errstate(all="ignore"):  # a step that overflows is halved
-        point = likelihood.at(likelihood.start)
-        spread = np.where(likelihood.spread > 0, likelihood.spread, 1.0)
-        scaled = point.information / np.outer(spread, spread) / likelihood.size
-        if not np.isfinite(scaled).all():
+        point = likelihood.at(start)
+        spread = likelihood.spread(point.information)
+        spread = np.where(spread > 0, spread, 1.0)[:, None]
+        scaled = point.information / (spread * spread.T * likelihood.size)
+        if not np.isfinite(scaled.sum() + point.loglik):
             raise FitError("not_converged", "Some values are too large to compute with. Check their units.")
         values, vectors = np.linalg.eigh(scaled)
         known = values > COLLINEAR
         # In this basis the starting information, over its size, is the identity.
-        basis = vectors[:, known] / np.sqrt(values[known]) / spread[:, None]
-        coef, values, axes = _climb(likelihood, point, basis, firth)
-
-    lost = values < (FADING if (values < DIVERGED).any() else 0)
-    directions = basis @ axes
-    root = directions[:, ~lost] / np.sqrt(values[~lost] * likelihood.size)
-    return Maximum(
-        coef,
-        root @ root.T,
-        rank=int(known.sum()),
-        collinear=_involved(vectors[:, ~known]),
-        separated=_involved(directions[:, lost] * spread[:, None]),
-    )
+        basis = vectors[:, known] / np.sqrt(values[known]) / spread
+        coef, inverse, lost = (_penalised if firth else _plain)(likelihood, start, point, basis)
+    return Maximum(coef, inverse, basis.shape[1], _involved(vectors[:, ~known]), _involved(lost * spread))
 
 
-def _climb(likelihood: Likelihood, point: Point, basis: Floats, firth: bool) -> tuple[Floats, Floats, Floats]:
-    """The maximiser, and the eigenvalues and eigenvectors of the information there, in the basis."""
-    size, coef = likelihood.size, likelihood.start
-    step, slope = np.zeros((2, basis.shape[1]))
-    values, axes = np.ones(len(step)), np.eye(len(step))
-    bend = np.zeros_like(axes)  # the penalty's curvature, learnt from its slopes
-    height = point.loglik
+def _plain(
+    likelihood: Likelihood, coef: Floats, point: Point, basis: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The maximiser, the inverse information, and the directions (columns) in which it diverges.
 
+    Such a direction is followed until its rows carry no weight, which leaves the limit fit in the others.
+    """
+    values, directions = np.ones(basis.shape[1]), basis
     for _ in range(ITERATIONS):
-        gradient = point.score @ basis / size
-        if firth:
-            root = basis @ axes / np.sqrt(values * size)
-            slope, before = likelihood.penalty_slope(coef, root @ root.T) @ basis / size, slope
-            bend = _secant_update(bend, step, before - slope)
-            gradient += slope
-            step = np.linalg.solve((axes * values) @ axes.T + bend, gradient)
-            if not step @ gradient > 0:
-                bend = np.zeros_like(bend)
-                step = axes @ (gradient @ axes / values)
-        else:
-            pull = gradient @ axes
-            at_limit = np.abs(pull) < np.where(values < DIVERGED, 10 * DIVERGED, ROUNDING)
-            step = axes @ np.where(at_limit, 0, pull / np.maximum(values, ROUNDING))
+        pull = point.score @ directions / likelihood.size
+        at_limit = np.abs(pull) < np.where(values < DIVERGED, 10 * DIVERGED, ROUNDING)
+        step = np.where(at_limit, 0, pull / np.maximum(values, ROUNDING))
         if step @ step < CONVERGED**2:
-            return coef + basis @ step, values, axes
+            lost = values < (FADING if (values < DIVERGED).any() else 0)
+            root = directions[:, ~lost] / np.sqrt(values[~lost] * likelihood.size)
+            return coef + directions @ step, root @ root.T, directions[:, lost]
+        floor = _floor(point.loglik, likelihood)
+        coef, point = next(t for t in _trials(likelihood, coef, directions @ step) if t[1].loglik >= floor)
+        values, axes = np.linalg.eigh(basis.T @ point.information @ basis / likelihood.size)
+        directions = basis @ axes
+    raise _stuck()
 
-        for _ in range(HALVINGS):
-            trial = coef + basis @ step
-            point = likelihood.at(trial)
-            if np.isfinite(point.loglik + point.information.sum()):
-                values, axes = np.linalg.eigh(basis.T @ point.information @ basis / size)
-                reached = point.loglik + (np.log(values).sum() / 2 if firth else 0)
-                if reached >= height - 100 * ROUNDING * (abs(height) + size):
-                    break
+
+def _penalised(
+    likelihood: Likelihood, coef: Floats, point: Point, basis: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """As `_plain`, for the likelihood times the root determinant of its information. Nothing diverges."""
+    basis = basis / np.sqrt(likelihood.size)
+    step, slope = np.zeros((2, basis.shape[1]))
+    information, inverse, height = np.eye(len(step)), basis @ basis.T, point.loglik
+    bend = np.zeros_like(information)  # the penalty's curvature, learnt from its slopes
+    for _ in range(ITERATIONS):
+        slope, before = likelihood.penalty_slope(coef, inverse) @ basis, slope
+        bend = _secant_update(bend, step, before - slope)
+        gradient = point.score @ basis + slope
+        step = np.linalg.solve(information + bend, gradient)
+        if not step @ gradient > 0:
+            bend = np.zeros_like(bend)
+            step = np.linalg.solve(information, gradient)
+        if step @ step < CONVERGED**2 * likelihood.size:
+            return coef + basis @ step, inverse, basis[:, :0]
+        floor, trials = _floor(height, likelihood), _trials(likelihood, coef, basis @ step)
+        while True:
+            coef, point = next(trials)
+            information = basis.T @ point.information @ basis
+            sign, log_determinant = np.linalg.slogdet(information)
+            height = point.loglik + log_determinant / 2
+            if sign > 0 and height >= floor:
+                break
             step /= 2
-        else:
-            break
-        coef, height = trial, reached
-    raise FitError("not_converged", "The fit did not converge. Look for extreme values, or use fewer terms.")
+        inverse = basis @ np.linalg.solve(information, basis.T)
+    raise _stuck()
+
+
+def _trials(likelihood: Likelihood, coef: Floats, step: Floats) -> Iterator[tuple[Floats, Point]]:
+    """Points at the step, then at half of it, and so on. One that overflows has no likelihood."""
+    for halvings in range(HALVINGS):
+        trial = coef + step / 2**halvings
+        point = likelihood.at(trial)
+        finite = math.isfinite(point.loglik + point.information.trace())
+        yield trial, point if finite else point._replace(loglik=-math.inf)
+    raise _stuck()
+
+
+def _floor(height: float, likelihood: Likelihood) -> float:
+    """The least that a step may reach, allowing for rounding."""
+    return height - 100 * ROUNDING * (abs(height) + likelihood.size)
+
+
+def _stuck() -> FitError:
+    return FitError("not_converged", "The fit did not converge. Look for extreme values, or use fewer terms.")
 
 
 def _secant_update(curvature: Floats, step: Floats, change: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """Patient rows as arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rifl.arrays import Floats, Ints
 
@@ -18,3 +18,8 @@ class Sample:
     strata: Ints | None = None  # this and the next two hold codes 0, 1, ...
     cluster: Ints | None = None
     patient: Ints | None = None  # set when one patient may have several rows
+
+    def take(self, rows: slice | Ints) -> "Sample":
+        return replace(
+            self, **{name: part[rows].copy() for name, part in vars(self).items() if part is not None}
+        )
