@@ -1,0 +1,127 @@
+"""Bias corrections for linear functionals w'b of a lasso fit.
+
+With z the centred covariates and S = mean(z z'), the correction is |w| mean(u'z k (y - m)). Here m is the
+fitted mean, k is 1 or 1/(m(1 - m)), and the direction u nearly solves S u = w/|w|.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rifl.arrays import Floats
+from rifl.compiled import compiled
+from rifl.errors import FitError
+from rifl.models.lasso import Lasso
+
+EXTREME_RISK = 0.05
+ROWS_PER_TERM_TO_INVERT = 6
+SLACKS = 1.5 ** np.arange(-4, 2)  # the values of mu to try, over sqrt(2.01 log(P)/n)
+LARGEST_SLACK = 0.45  # at one half, a covariate and its exact copy would pass for distinguishable
+TOLERANCE = 1e-4  # the share of mu by which a coordinate may still move
+SWEEPS = 3000
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """What to add to w'b, for k loadings w. NaN where these rows cannot tell w'b from other effects."""
+
+    values: Floats
+    std_errors: Floats
+    covariance: Floats
+    levers: Floats  # (k, rows used): each correction is its levers times the residuals
+
+
+def debias(x: Floats, y: Floats, fit: Lasso, loadings: Floats, *, published: bool = False) -> Corrections:
+    """Correct the fit along each row of `loadings`.
+
+    Unless `published`, the directions do not depend on the covariates' units, and no standard error is
+    smaller than its sandwich version, which allows for noise that varies with the covariates.
+    """
+    means = fit.predict(x)
+    if fit.logistic:
+        # A rare outcome has small risks everywhere, so the cut moves down with it.
+        extreme = min(EXTREME_RISK, y.mean() / 2, (1 - y.mean()) / 2)
+        kept = (extreme < means) & (means < 1 - extreme)
+        x, y, means = x[kept], y[kept], means[kept]
+        if len(y) < 10:
+            raise FitError("separation", "The lasso predicts nearly every outcome with certainty.")
+    n, p = x.shape
+    z = x - x.mean(axis=0)
+    z[:, np.ptp(x, axis=0) == 0] = 0
+    if not published:
+        spread = np.sqrt(np.einsum("ij,ij->j", z, z) / n)
+        spread[spread == 0] = 1e-12  # so that any loading on a constant column is out of reach
+        z /= spread
+        loadings = loadings / spread
+    sizes = np.linalg.norm(loadings, axis=1, keepdims=True)
+    levers = sizes * _directions(z, loadings / np.where(sizes, sizes, 1)) @ z.T / n
+
+    residuals = y - means
+    if fit.logistic:
+        variances, freedom = means * (1 - means), float(n)
+        levers /= variances
+    else:
+        freedom = max(0.7 * n, n - np.count_nonzero(fit.slopes) - (abs(means.mean()) > 1e-4 * y.std()))
+        variances = residuals @ residuals / freedom
+    covariance = (levers * variances) @ levers.T
+    std_errors = np.sqrt(np.diag(covariance)) * (1.1 if fit.logistic or n <= 0.9 * (p + 1) else 1)
+    if not published:
+        std_errors = np.maximum(std_errors, np.sqrt(levers**2 @ residuals**2 * n / freedom))
+    return Corrections(levers @ residuals, std_errors, covariance, levers)
+
+
+def _directions(z: Floats, units: Floats) -> Floats:
+    """For each unit vector e, the least u'Su with max|Su - e| <= mu and |e'Su - 1| <= mu.
+
+    mu is zero when rows abound, and otherwise the first of a few values at which such a u is found.
+    """
+    n, p = z.shape
+    gram = z.T @ z
+    gram /= n
+    if n >= ROWS_PER_TERM_TO_INVERT * (p + 1):
+        directions = units @ np.linalg.pinv(gram, rcond=1e-11, hermitian=True)
+        directions[np.abs(directions @ gram - units).max(axis=1) > 1e-4] = np.nan
+        return directions
+    slacks = SLACKS * np.sqrt(2.01 * np.log(p + 1) / n)
+    directions = np.full(units.shape, np.nan)
+    for unit, direction in zip(np.ascontiguousarray(units), directions, strict=True):
+        for slack in slacks[slacks < LARGEST_SLACK]:
+            if _descend(gram, unit, n - 1, slack, direction):
+                break
+    return directions
+
+
+@compiled
+def _descend(gram: Floats, unit: Floats, rank: int, slack: float, direction: Floats) -> bool:
+    """Coordinate descent on the dual, which is a lasso in the p + 1 constraints. Fills `direction` if solved.
+
+    When mu is infeasible the dual is unbounded, and runs off along a null vector of S: one with more
+    nonzero entries than S has rank.
+    """
+    p = len(unit)
+    along = gram @ unit
+    dual = np.zeros(p + 1)
+    miss = unit.copy()  # e - Su
+    for sweep in range(SWEEPS):
+        largest, moved = 0.0, 0
+        for j in range(p + 1):
+            column = gram[j] if j < p else along
+            curvature = column[j] if j < p else along @ unit
+            pull = (miss[j] if j < p else miss @ unit) + curvature * dual[j]
+            excess = abs(pull) - slack
+            if excess > 0 and curvature <= 0:
+                return False
+            step = (np.sign(pull) * excess / curvature if excess > 0 else 0.0) - dual[j]
+            if step != 0:
+                for i in range(p):
+                    miss[i] -= step * column[i]
+                dual[j] += step
+                largest = max(largest, abs(step) * curvature)
+                moved += 1
+        if largest <= TOLERANCE * slack:
+            for i in range(p):
+                direction[i] = dual[i] + dual[p] * unit[i]
+            return True
+        if sweep >= 50 and moved > rank:
+            break
+    return False

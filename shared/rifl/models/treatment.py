@@ -1,0 +1,163 @@
+"""The doubly robust average treatment effect in a target population, and its influence function.
+
+Outcome models and density-ratio weights use every covariate. Coefficient vectors list the constant first.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from rifl.arrays import Bools, Floats
+from rifl.errors import FitError
+from rifl.models.blocks import blocks
+from rifl.models.fit import fit
+from rifl.models.sample import Sample
+
+BALANCE = 1e-9  # how far a weighted mean may miss the target's, in the source's standard deviations
+NEWTON_STEPS = 100
+EXTREME_PROPENSITY = 0.05
+
+
+@dataclass(frozen=True)
+class Target:
+    """Means over the target population's rows, for L pairs of outcome models."""
+
+    means: Floats  # (p,) of the covariates
+    differences: Floats  # (L,) of m1 - m0
+    gradients: Floats  # (L, 2, p + 1) of m1 and of m0, in their coefficients
+    covariance: Floats  # (L + p, L + p) of the differences and the means, as estimates
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """What a source adds to the target's mean of m1 - m0, and how well it overlaps the target."""
+
+    value: float
+    std_error: float  # from the source's rows alone
+    sensitivity: Floats  # (p,) h: the derivative of `value` in the target's means
+    effective_size: float
+    effective_arms: Floats  # (2,) treated and untreated, with propensity weights too
+    extreme_propensities: float  # the share of rows
+
+
+def outcome_models(
+    x: Floats, treated: Bools, y: Floats, *, logistic: bool, bias_reduced: bool = False
+) -> Floats:
+    """(2, p + 1): one regression among the treated, one among the untreated."""
+    family = "logistic" if logistic else "gaussian"
+    varies = np.ptp(x, axis=0) > 0
+    models = np.zeros((2, x.shape[1] + 1))
+    for model, arm in zip(models, (treated, ~treated), strict=True):
+        model[np.r_[True, varies]] = _regress(x[arm][:, varies], y[arm], family, bias_reduced)
+    return models
+
+
+def describe_target(x: Floats, models: Floats) -> Target:
+    """Evaluate L pairs of logistic models, (L, 2, p + 1). Linear ones need only the means: give none."""
+    n, means = len(x), x.mean(axis=0)
+    gradients, differences = np.zeros(models.shape), np.zeros(len(models))
+    moments = np.zeros((len(models) + x.shape[1],) * 2)
+    for rows in blocks(n):
+        design = _with_constant(x[rows])
+        risks = expit(models @ design.T)
+        gradients += risks * (1 - risks) @ design / n
+        effects = risks[:, 0] - risks[:, 1]
+        differences += effects.sum(axis=1) / n
+        values = np.vstack([effects, (x[rows] - means).T])
+        moments += values @ values.T
+    moments[: len(models), : len(models)] -= n * np.outer(differences, differences)
+    return Target(means, differences, gradients, moments / (n - 1) / n)
+
+
+def augment(
+    x: Floats,
+    treated: Bools,
+    y: Floats,
+    models: Floats,
+    *,
+    target_means: Floats,
+    gradients: Floats | None = None,
+    confounders: Bools | None = None,
+    bias_reduced: bool = False,
+) -> Augmentation:
+    """The weighted mean of the outcome models' residuals. Logistic models need their target `gradients`.
+
+    `confounders` picks the columns of the propensity model; by default, all.
+    """
+    n, varies, spread = len(y), np.ptp(x, axis=0) > 0, x.std(axis=0)
+    if not np.allclose(x[0, ~varies], target_means[~varies], rtol=1e-9, atol=0):
+        raise FitError("no_overlap", "A covariate that is constant here takes other values in the target.")
+    # Centred on the target, the weights' aim is a mean of zero; nothing below depends on units.
+    design = _with_constant((x[:, varies] - target_means[varies]) / spread[varies])
+    weights = _balance(design[:, 1:])
+    q = design if confounders is None else design[:, np.r_[True, confounders[varies]]]
+    propensity = expit(q @ _regress(q[:, 1:], treated.astype(float), "logistic", bias_reduced))
+    chance = np.where(treated, propensity, 1 - propensity)  # of the arm received
+    if chance.min() <= 0:
+        raise FitError("no_overlap", "The covariates rule out a treatment that a patient received.")
+
+    fitted = np.where(treated, *(model[0] + x @ model[1:] for model in models))
+    if gradients is None:
+        slope, pulls = np.ones(n), np.eye(1, design.shape[1]).repeat(2, axis=0)
+    else:
+        fitted = expit(fitted)
+        slope = fitted * (1 - fitted)
+        shifted = gradients[:, 1:] - np.outer(gradients[:, 0], target_means)
+        pulls = np.column_stack([gradients[:, 0], shifted[:, varies] / spread[varies]])
+    residuals = np.where(treated, y - fitted, fitted - y)  # signed by arm
+    terms = weights * residuals / chance
+
+    # Each fitted nuisance model adds a term to the influence function.
+    h = _project(design, weights, terms @ design)
+    j = _project(q, propensity * (1 - propensity), terms * (1 - chance) * np.where(treated, 1, -1) @ q)
+    influence = terms - weights * (design @ h) - (treated - propensity) * (q @ j)
+    arm_weights = np.array([treated, ~treated]) * weights / chance
+    for arm, pull, arm_weight in zip((treated, ~treated), pulls, arm_weights, strict=True):
+        k = _project(design, arm * slope, n * pull - arm_weight * slope @ design)
+        influence += arm * residuals * (design @ k)
+
+    sensitivity = np.zeros(x.shape[1])
+    sensitivity[varies] = h[1:] / spread[varies]
+    return Augmentation(
+        value=float(terms.mean()),
+        std_error=float(influence.std(ddof=1) / np.sqrt(n)),
+        sensitivity=sensitivity,
+        effective_size=float(n**2 / (weights @ weights)),
+        effective_arms=arm_weights.sum(axis=1) ** 2 / (arm_weights**2).sum(axis=1),
+        extreme_propensities=float(np.mean(np.abs(propensity - 0.5) > 0.5 - EXTREME_PROPENSITY)),
+    )
+
+
+def _balance(z: Floats) -> Floats:
+    """Weights exp(gamma'z) with mean one, under which z has mean zero: Newton on log sum exp(gamma'z)."""
+    logs, height = np.zeros(len(z)), np.log(len(z))
+    for _ in range(NEWTON_STEPS):
+        shares = np.exp(logs - height)
+        mean = shares @ z
+        if np.abs(mean).max(initial=0) < BALANCE:
+            return np.asarray(shares * len(z))
+        if height < 0:  # no weights with that mean exist: their entropy would be negative
+            break
+        move = z @ np.linalg.lstsq((z.T * shares) @ z - np.outer(mean, mean), mean, rcond=1e-13)[0]
+        while (lower := logsumexp(logs - move)) > height + 1e-12:
+            move /= 2
+        logs, height = logs - move, lower
+    raise FitError("no_overlap", "No weighting of this site's patients matches the target's means.")
+
+
+def _regress(x: Floats, y: Floats, family: str, bias_reduced: bool) -> Floats:
+    fitted = fit(Sample(x, y), family, bias_reduced=bias_reduced)
+    if fitted.collinear.any():
+        raise FitError("collinear", "A covariate is constant within an arm, or duplicates others.")
+    if fitted.separated.any():
+        raise FitError("separation", "The covariates predict the treatment or the outcome exactly.")
+    return np.concatenate([[fitted.intercept], fitted.coef])
+
+
+def _project(design: Floats, weights: Floats, total: Floats) -> Floats:
+    return np.asarray(np.linalg.lstsq((design.T * weights) @ design, total, rcond=1e-13)[0])
+
+
+def _with_constant(x: Floats) -> Floats:
+    return np.column_stack([np.ones(len(x)), x])
