@@ -63,7 +63,7 @@ def sweep(
             for a in range(p):
                 score[a] += counts[i] * x[i, a]
 
-        # At each of Efron's steps, moments are u * alive + v * dying. Sum the powers of u and v over the steps.
+        # At each of Efron's steps, moments are u * alive + v * dying. Sum the powers of u and v.
         steps = deaths if efron else 1
         share, u1, v1, uu, uv, vv, uuu, uuv, uvv, vvv = (
             count / steps,
@@ -97,7 +97,7 @@ def sweep(
                     share * (u1 * alive[a, b] + v1 * dying[a, b]) - r * alive[p, b] - s * dying[p, b]
                 )
         if len(inverse):
-            # Half the third central moment contracted with V: Cov(x'Vx, x) / 2 - E(xx')Vm + m'Vm m, for mean m.
+            # Half the third central moment times V, for mean m: Cov(x'Vx, x) / 2 - E(xx')Vm + m'Vm m.
             aa, ad, dd = 0.0, 0.0, 0.0
             for a in range(p):
                 r, s = 0.0, 0.0

@@ -1,0 +1,1 @@
+"""Simulated consortia, analysed by the steps that real studies run."""
