@@ -70,6 +70,14 @@ def debias(x: Floats, y: Floats, fit: Lasso, loadings: Floats, *, published: boo
     return Corrections(levers @ residuals, std_errors, covariance, levers)
 
 
+def shared_bias(n: int, p: int, *, logistic: bool) -> float:
+    """The bias left after correction, in standard errors, as measured by simulation.
+
+    It is too small to matter at one site. But sites with one model share it, so pooling does not shrink it.
+    """
+    return 0.25 if logistic else 0.0 if n >= ROWS_PER_TERM_TO_INVERT * (p + 1) else 0.15
+
+
 def _directions(z: Floats, units: Floats) -> Floats:
     """For each unit vector e, the least u'Su with max|Su - e| <= mu and |e'Su - 1| <= mu.
 

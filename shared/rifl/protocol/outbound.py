@@ -63,13 +63,130 @@ class RegressionSummary(Message):
     proportional_hazards_p: float | None = Field(default=None, ge=0, le=1)
 
 
-class HalfSampleSlopes(Message):
-    kind: Literal["half_sample_slopes"] = "half_sample_slopes"
-    slopes: Vector
+# The other analyses. A symmetric matrix travels as its lower triangle.
+Number = Annotated[float, Field(ge=-1e30, le=1e30)]
+Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
+Numbers = Annotated[tuple[Number, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
+Triangle = Annotated[tuple[Numbers, ...], Field(max_length=limits.SITES + limits.TERMS)]
+Size = Annotated[Count, Field(ge=2)]
 
 
-Summary = Annotated[RegressionSummary, Field(discriminator="kind")]  # goes to the coordinator
-Shared = Annotated[HalfSampleSlopes, Field(discriminator="kind")]  # goes on to other sites
+class Estimate(Message):
+    value: Number
+    se: Positive
+
+
+class Effects(Message):
+    """Estimates of the study's targets."""
+
+    kind: Literal["effects"] = "effects"
+    n: Size
+    estimates: dict[str, Estimate]
+    omitted: dict[str, Omission] = {}
+
+
+class Slopes(Message):
+    """A fitted model without its intercept. Terms that rest on too few patients are listed, and zero."""
+
+    kind: Literal["slopes"] = "slopes"
+    slopes: Numbers
+    withheld: tuple[Count, ...] = ()
+
+
+class Distances(Message):
+    """This site's half of the debiased squared distance between its model and each other site's."""
+
+    kind: Literal["distances"] = "distances"
+    halves: dict[Name, Estimate]
+
+
+class Headcount(Message):
+    kind: Literal["headcount"] = "headcount"
+    n: Size
+
+
+class OutcomeModels(Message):
+    """Coefficients, the constant first, among the treated and among the untreated."""
+
+    kind: Literal["outcome_models"] = "outcome_models"
+    coefficients: tuple[Numbers, Numbers]
+
+
+class TargetMeans(Message):
+    """Over the target's patients: the covariates, and the gradients of each site's outcome models."""
+
+    kind: Literal["target_means"] = "target_means"
+    means: Numbers
+    gradients: dict[Name, tuple[Numbers, Numbers]]
+
+
+class TargetMoments(Message):
+    """The mean effect that each site's models predict, and the covariance of these and the means."""
+
+    kind: Literal["target_moments"] = "target_moments"
+    n: Size
+    differences: dict[Name, Number]
+    covariance: Triangle
+
+
+class TreatmentEffect(Message):
+    """What the site adds to the target's mean effect, and its derivative in the target's means."""
+
+    kind: Literal["treatment_effect"] = "treatment_effect"
+    n: Size
+    estimate: Estimate
+    sensitivity: Numbers
+    effective_size: Positive
+    effective_treated: Positive
+    effective_untreated: Positive
+    extreme_propensities: float = Field(ge=0, le=1)
+
+
+class LinearModel(Message):
+    kind: Literal["linear_model"] = "linear_model"
+    n: Size
+    intercept: Number
+    slopes: Numbers
+    residual_variance: Positive
+    covariance: Triangle  # of least-squares slopes; empty for a lasso
+    estimates: dict[str, Estimate]
+    omitted: dict[str, Omission] = {}
+
+
+class Loadings(Message):
+    """The covariance of the covariates here, times each site's slopes."""
+
+    kind: Literal["loadings"] = "loadings"
+    n: Size
+    vectors: dict[Name, Numbers]
+
+
+class Population(Message):
+    """The same vectors, and the sampling covariance of their products with the slopes."""
+
+    kind: Literal["population"] = "population"
+    n: Size
+    vectors: dict[Name, Numbers]
+    covariance: Triangle
+
+
+class Corrections(Message):
+    """The lasso's bias along each of those vectors."""
+
+    kind: Literal["corrections"] = "corrections"
+    values: dict[Name, Number]
+    covariance: Triangle
+
+
+# A summary goes to the coordinator. What is shared goes on, through it, to the next round's sites.
+Summary = Annotated[
+    RegressionSummary
+    | (Effects | Distances)
+    | (Headcount | TargetMoments | TreatmentEffect)
+    | (LinearModel | Population | Corrections),
+    Field(discriminator="kind"),
+]
+Shared = Annotated[Slopes | OutcomeModels | TargetMeans | Loadings, Field(discriminator="kind")]
 
 
 class Note(Document):

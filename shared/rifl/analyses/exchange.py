@@ -1,0 +1,107 @@
+"""What the analyses of several rounds have in common: reading messages, and guarding patients."""
+
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import TypeVar
+
+import numpy as np
+
+from rifl.analyses.findings import INELIGIBLE
+from rifl.analyses.steps import Minimums, Transcript
+from rifl.arrays import Bools, Floats
+from rifl.errors import InputError
+from rifl.inference.inputs import Assumption, Majority
+from rifl.models.blocks import centre_of
+from rifl.protocol.documents import Message
+from rifl.protocol.outbound import Answer, Shared
+from rifl.protocol.study import Combination, Study
+
+M = TypeVar("M", bound=Message)
+
+DOMINANT_SHARE = 0.8
+
+
+def summaries(answers: Mapping[str, Answer], kind: type[M]) -> dict[str, M]:
+    found = ((site, answers[site].summary) for site in sorted(answers))
+    return {site: summary for site, summary in found if isinstance(summary, kind)}
+
+
+def notes(received: Mapping[str, Shared], kind: type[M]) -> dict[str, M]:
+    return {site: note for site in sorted(received) if isinstance(note := received[site], kind)}
+
+
+def expect(message: Message | None, kind: type[M]) -> M:
+    if not isinstance(message, kind):
+        raise InputError(f"This round of the study expects {kind.__name__}.")
+    return message
+
+
+def require(holds: bool, what: str) -> None:
+    if not holds:
+        raise InputError(f"The answer does not suit the study: it needs {what}.")
+
+
+def all_of_length(vectors: Iterable[Sized], length: int) -> bool:
+    return all(len(vector) == length for vector in vectors)
+
+
+def to_triangle(matrix: Floats) -> tuple[tuple[float, ...], ...]:
+    return tuple(tuple(row[: index + 1].tolist()) for index, row in enumerate(matrix))
+
+
+def from_triangle(rows: Sequence[Sequence[float]]) -> Floats:
+    matrix = np.zeros((len(rows), len(rows)))
+    for index, row in enumerate(rows):
+        matrix[index, : index + 1] = matrix[: index + 1, index] = row
+    return matrix
+
+
+def require_covariance(rows: Sequence[Sequence[float]], size: int) -> None:
+    require([len(row) for row in rows] == list(range(1, size + 1)), f"a covariance of {size} rows")
+    matrix = from_triangle(rows)
+    spread = np.sqrt(np.maximum(np.diag(matrix), 1e-15 * np.abs(matrix).max(initial=1e-200)))
+    least = np.linalg.eigvalsh(matrix / np.outer(spread, spread)).min(initial=0)
+    require(least > -1e-4, "a positive semi-definite covariance")
+
+
+def rare_columns(x: Floats, minimums: Minimums) -> Bools:
+    """Columns in which too few patients, or none, differ from the usual value."""
+    return np.asarray(np.count_nonzero(x != centre_of(x), axis=0) < minimums.term_support)
+
+
+def dominated(contributions: Floats) -> Bools:
+    """For each row of non-negative terms: whether two patients make up most of its sum, or it is undefined."""
+    largest = np.partition(contributions, -2, axis=-1)[..., -2:].sum(axis=-1)
+    return np.asarray(~(largest <= DOMINANT_SHARE * contributions.sum(axis=-1)))
+
+
+def target_names(study: Study) -> list[str]:
+    targets = study.targets or study.model.term_names
+    return [target if isinstance(target, str) else target.name for target in targets]
+
+
+def target_loadings(study: Study) -> Floats:
+    """One row for each target: its weights on the terms."""
+    column = {term: index for index, term in enumerate(study.model.term_names)}
+    targets = study.targets or tuple(column)
+    loadings = np.zeros((len(targets), len(column)))
+    for row, target in zip(loadings, targets, strict=True):
+        weights = target.weights if isinstance(target, Combination) else {str(target): 1.0}
+        row[[column[term] for term in weights]] = list(weights.values())
+    return loadings
+
+
+def is_combination(study: Study, name: str) -> bool:
+    return any(isinstance(target, Combination) and target.name == name for target in study.targets or ())
+
+
+def level_of_each(study: Study) -> float:
+    return study.alpha / (len(target_names(study)) if study.simultaneous else 1)
+
+
+def assumption_of(study: Study, alpha: float) -> Assumption:
+    return Assumption(Majority(**study.majority.model_dump()), study.agree_on, alpha)
+
+
+def ineligible(site: str, transcript: Transcript) -> bool:
+    """Whether it declined on its margins."""
+    return any(site in answers and answers[site].refusal in INELIGIBLE for answers in transcript)

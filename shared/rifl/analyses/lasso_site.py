@@ -1,0 +1,55 @@
+"""A site's debiased lasso estimates of a study's targets, for high-dimensional RIFL and maximin."""
+
+import numpy as np
+
+from rifl.analyses.exchange import dominated, require, target_loadings, target_names
+from rifl.analyses.steps import Memory, Step
+from rifl.arrays import Bools, Floats
+from rifl.errors import FitError
+from rifl.models.debiasing import debias
+from rifl.models.lasso import Lasso
+from rifl.models.sample import Sample
+from rifl.protocol.outbound import Effects, Estimate, LinearModel, Omission
+from rifl.protocol.study import Study
+
+
+def shuffled(sample: Sample, step: Step) -> tuple[Floats, Floats]:
+    """Rows in a seeded order that ignores the file's. Folds and halves then share a binary outcome evenly."""
+    rows = np.empty((len(sample.y), sample.x.shape[1] + 1))
+    rows[:, :-1], rows[:, -1] = sample.x, sample.y
+    order = rows.view(f"V{rows[0].nbytes}")[:, 0].argsort()
+    np.random.default_rng(step.seed).shuffle(order)
+    if step.study.model.family == "logistic":
+        order = order[np.argsort(sample.y[order], kind="stable")]
+    return rows[order, :-1], sample.y[order]
+
+
+def estimate_targets(study: Study, x: Floats, y: Floats, fit: Lasso, rare: Bools) -> Effects:
+    loadings, names = target_loadings(study), np.array(target_names(study))
+    supported = ~loadings[:, rare].any(axis=1)
+    if not supported.any():
+        raise FitError("rare_terms", "Every target involves a term that too few patients have.")
+    omitted: dict[str, Omission] = dict.fromkeys(names[~supported].tolist(), "too_few_patients")
+    found = debias(x, y, fit, loadings[supported])
+    values = loadings[supported] @ fit.slopes + found.values
+    usable = ~dominated(found.levers**2) & (found.std_errors > 0)
+    if not usable.any():
+        raise FitError("collinear", "No target can be told from the other terms. Look for duplicate columns.")
+    omitted |= dict.fromkeys(names[supported][~usable].tolist(), "collinear")
+    entries = zip(names[supported][usable].tolist(), values[usable], found.std_errors[usable], strict=True)
+    estimates = {name: Estimate(value=value, se=se) for name, value, se in entries}
+    return Effects(n=len(y), estimates=estimates, omitted=omitted)
+
+
+def require_targets(summary: Effects | LinearModel, study: Study) -> None:
+    given = sorted([*summary.estimates, *summary.omitted])
+    require(given == sorted(target_names(study)), "each target once, estimated or omitted")
+
+
+def remember(fit: Lasso) -> Memory:
+    return {"lasso": [fit.intercept, *fit.slopes.tolist()]}
+
+
+def recall(step: Step) -> Lasso:
+    intercept, *slopes = step.memory["lasso"]
+    return Lasso(intercept, np.array(slopes), step.study.model.family == "logistic")
