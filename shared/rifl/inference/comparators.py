@@ -1,0 +1,112 @@
+"""What other methods give. They are shown for comparison; none guarantees coverage of the majority's effect."""
+
+import math
+
+import numpy as np
+from scipy.special import chdtrc, ndtri
+
+from rifl.arrays import Floats, Ints
+from rifl.inference.consortium import Consortium, Estimates
+from rifl.inference.inputs import Evidence
+from rifl.inference.results import Comparator, Heterogeneity, Method
+from rifl.inference.votes import Ballot, distance_z
+
+_BOOTSTRAP_DRAWS = 500
+_GRID = np.linspace(0, 1, 41)
+_ZOOMS = 7
+
+
+def compare(estimates: Estimates, ballot: Ballot, seed: int) -> tuple[Comparator, ...]:
+    def comparator(method: Method, pooled: tuple[float, float], tau2: float | None = None) -> Comparator:
+        estimate, se = pooled
+        lower, upper = normal_interval(estimate, se, ballot.alpha)
+        return Comparator(method=method, estimate=estimate, se=se, lower=lower, upper=upper, tau2=tau2)
+
+    def random_effects(method: Method, tau2: float) -> Comparator:
+        return comparator(method, pool(estimates.values, estimates.variances + tau2), tau2)
+
+    return (
+        comparator("fixed", pool_among(estimates, slice(None))),
+        random_effects("dersimonian_laird", dersimonian_laird(estimates.values, estimates.variances)),
+        random_effects("reml", reml(estimates.values, estimates.variances)),
+        comparator("median", median(estimates, seed)),
+        comparator("vmc", pool_among(estimates, ballot.clique)),
+    )
+
+
+def normal_interval(estimate: float, se: float, alpha: float) -> tuple[float, float]:
+    margin = -float(ndtri(alpha / 2)) * se
+    return estimate - margin, estimate + margin
+
+
+def pool(values: Floats, variances: Floats) -> tuple[float, float]:
+    """The inverse-variance mean and its standard error."""
+    precisions = 1 / variances
+    return float(precisions @ values / precisions.sum()), 1 / math.sqrt(precisions.sum())
+
+
+def pool_among(estimates: Estimates, members: Ints | slice) -> tuple[float, float]:
+    weights = np.zeros(len(estimates.rows))
+    weights[members] = 1 / estimates.own_variances[members]
+    estimate, se = estimates.pool(weights)
+    return float(estimate), float(se)
+
+
+def vmc(
+    estimates: Floats, covariances: Floats, sizes: Floats, term: int, alpha: float = 0.05
+) -> tuple[float, float]:
+    """Voting with the maximum clique, on its own: the estimate of one term and its standard error."""
+    sites, terms = ([str(index) for index in range(count)] for count in estimates.shape)
+    consortium = Consortium(Evidence(sites, terms, estimates, covariances, sizes=np.asarray(sizes)))
+    target = consortium.estimate(terms[term])
+    model_z = distance_z(consortium, tuple(range(len(terms)))) if len(terms) > 1 else None
+    return pool_among(target, Ballot(target.pair_z, model_z, alpha).clique)
+
+
+def heterogeneity(values: Floats, variances: Floats) -> Heterogeneity:
+    q, df = cochran_q(values, variances), len(values) - 1
+    return Heterogeneity(q=q, df=df, p=float(chdtrc(df, q)), i2=1 - df / q if q > df else 0.0)
+
+
+def cochran_q(values: Floats, variances: Floats) -> float:
+    gaps = values - values[variances.argmin()]  # so that rounding is not divided by a tiny variance
+    return float(((gaps - pool(gaps, variances)[0]) ** 2 / variances).sum())
+
+
+def dersimonian_laird(values: Floats, variances: Floats) -> float:
+    """The moment estimate of the between-site variance."""
+    precisions = 1 / variances
+    running = np.cumsum(precisions)
+    scale = (
+        2 * (precisions[1:] / running[-1]) @ running[:-1]
+    )  # sum(w) - sum(w^2) / sum(w), without cancelling
+    return max(0.0, (cochran_q(values, variances) - len(values) + 1) / float(scale))
+
+
+def reml(values: Floats, variances: Floats) -> float:
+    """The between-site variance that maximises the restricted likelihood.
+
+    The likelihood can have several peaks, so a grid on log(1 + tau2 / least variance) is refined.
+    """
+    least, gaps = variances.min(), values - values[variances.argmin()]
+    low, high = 0.0, math.log1p((2 * np.ptp(values) ** 2 + variances.max()) / least)
+    for _ in range(_ZOOMS):
+        grid = low + (high - low) * _GRID
+        precisions = 1 / (variances + least * np.expm1(grid)[:, None])
+        total = precisions.sum(axis=1)
+        residuals = gaps - (precisions @ gaps / total)[:, None]
+        best = int(((precisions * residuals**2 - np.log(precisions)).sum(axis=1) + np.log(total)).argmin())
+        low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    return float(least * math.expm1(grid[best]))
+
+
+def median(estimates: Estimates, seed: int) -> tuple[float, float]:
+    """The median, with a standard error from the parametric bootstrap."""
+    random, count = np.random.default_rng(seed), len(estimates.rows)
+    draws = np.sqrt(estimates.own_variances) * random.standard_normal((_BOOTSTRAP_DRAWS, count))
+    if estimates.shared is not None:
+        scales, axes = np.linalg.eigh(estimates.shared)
+        draws += random.standard_normal(draws.shape) @ (axes * np.sqrt(np.maximum(scales, 0)) @ axes.T)
+    ranked = np.sort(np.vstack([estimates.values, estimates.values + draws]))
+    medians = (ranked[:, (count - 1) // 2] + ranked[:, count // 2]) / 2
+    return float(medians[0]), float(medians[1:].std(ddof=1))

@@ -1,0 +1,158 @@
+"""Checked evidence in an order of its own, and the sites' estimates of one target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rifl.arrays import Bools, Floats, Ints
+from rifl.errors import InputError
+from rifl.inference import checks
+from rifl.inference.inputs import Combination, Estimand, Evidence, SquaredNorm
+from rifl.inference.results import Kind
+
+# A weight is cut back where weight x variance is this many times the median site's. Otherwise one site
+# that is far less precise than its weight implies would make the interval as long as it liked.
+_WEIGHT_EXCESS = 25.0
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """The n contributors' estimates of one target."""
+
+    name: str
+    kind: Kind
+    columns: tuple[int, ...]
+    """The terms on which the target rests."""
+    rows: Ints
+    """Where the contributors stand in the consortium."""
+    values: Floats
+    own_variances: Floats
+    weights: Floats
+    shared: Floats | None
+    """(n, n), added to diag(own_variances)."""
+
+    @cached_property
+    def variances(self) -> Floats:
+        return self.own_variances if self.shared is None else self.own_variances + self.shared.diagonal()
+
+    @cached_property
+    def pair_z(self) -> Floats:
+        """(n, n) differences over their standard errors."""
+        variances = np.add.outer(self.own_variances, self.own_variances)
+        if self.shared is not None:
+            common = self.shared.diagonal()
+            variances += np.maximum(np.add.outer(common, common) - 2 * self.shared, 0)
+        return np.asarray(np.subtract.outer(self.values, self.values) / np.sqrt(variances))
+
+    def pool(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The weighted mean and its standard error, for each row of weights."""
+        shares = weights / weights.sum(axis=-1, keepdims=True)
+        variance = shares**2 @ self.own_variances
+        if self.shared is not None:
+            variance += np.maximum((shares @ self.shared * shares).sum(axis=-1), 0)
+        return shares @ self.values, np.sqrt(variance)
+
+
+class Consortium:
+    """Sites are sorted by what they reported, so that no result depends on the order of arrival.
+
+    A term that a site did not give has estimate 0 and variance 1 here, and is masked by `available`.
+    """
+
+    def __init__(self, evidence: Evidence) -> None:
+        checks.check_layout(evidence)
+        count, terms = evidence.estimates.shape
+        everything = np.ones((count, terms), bool)
+        available = everything if evidence.available is None else evidence.available
+        ineligible = ~everything if evidence.ineligible is None else evidence.ineligible & ~available
+        given = available[:, :, None] & available[:, None, :]
+        estimates = np.where(available, evidence.estimates, 0.0)
+        covariances = np.where(given, evidence.covariances, np.eye(terms))
+        checks.check_summaries(evidence.sites, estimates, covariances)
+        sizes = np.full(count, np.nan) if evidence.sizes is None else evidence.sizes.astype(float)
+        checks.check_positive(evidence.sites, "size", np.where(np.isnan(sizes), 1, sizes))
+        answered = available.any(axis=1)
+        weights = None if evidence.weights is None else np.where(answered, evidence.weights, 1.0)
+        if weights is not None:
+            checks.check_positive(evidence.sites, "weight", weights)
+
+        variances = np.diagonal(covariances, axis1=1, axis2=2)
+        order = np.lexsort((np.array(evidence.sites), sizes, *estimates.T, *variances.T))
+
+        def between(matrix: Floats) -> Floats:
+            return np.where(np.outer(answered, answered), matrix, 0.0)[np.ix_(order, order)]
+
+        self.roster = np.argsort(order)
+        """The row of each site, in the order given."""
+        self.sites = [evidence.sites[site] for site in order]
+        self.terms = list(evidence.terms)
+        self.available: Bools = available[order]
+        self.ineligible: Bools = ineligible[order]
+        self.estimates: Floats = estimates[order]
+        self.covariances: Floats = ((covariances + covariances.transpose(0, 2, 1)) / 2)[order]
+        self.variances: Floats = variances[order]
+        self.sizes: Floats = sizes[order]
+        self.weights = None if weights is None else weights[order]
+        self.calibrated: Bools = np.broadcast_to(evidence.calibrated, count)[order]
+        self.shared = None if evidence.shared is None else between(evidence.shared)
+        self.distances = evidence.distances and (
+            between(evidence.distances[0]),
+            between(evidence.distances[1]),
+        )
+
+    def columns(self, terms: Sequence[str], where: str) -> tuple[int, ...]:
+        for term in terms:
+            if term not in self.terms:
+                raise InputError(
+                    f"{where} names the unknown term {term!r}; use one of: {', '.join(self.terms)}."
+                )
+        return tuple(sorted({self.terms.index(term) for term in terms}))
+
+    def estimate(self, target: Estimand) -> Estimates:
+        kind: Kind
+        if isinstance(target, SquaredNorm):
+            kind, terms = "squared_norm", self.terms if target.terms is None else target.terms
+        else:
+            kind = "coefficient" if isinstance(target, str) else "combination"
+            target = Combination(target, {target: 1.0}) if isinstance(target, str) else target
+            terms = [term for term, weight in target.weights.items() if weight != 0]
+        columns = self.columns(terms, f"The target {target.name!r}")
+        if not columns:
+            raise InputError(f"The target {target.name!r} rests on no term; give it one.")
+        rows = np.flatnonzero(self.available[:, columns].all(axis=1))
+        estimates = self.estimates[np.ix_(rows, columns)]
+        covariances = self.covariances[np.ix_(rows, columns, columns)]
+        if isinstance(target, SquaredNorm):
+            values, variances = _squared_norms(estimates, covariances)
+            weights = 1 / np.trace(covariances, axis1=1, axis2=2)
+        else:
+            loading = np.array([target.weights[self.terms[column]] for column in columns], float)
+            if not (np.abs(np.log10(np.abs(loading))) <= 15).all():
+                raise InputError(f"The target {target.name!r} needs weights of a size from 1e-15 to 1e15.")
+            values, variances = estimates @ loading, covariances @ loading @ loading
+            weights = 1 / variances
+        if self.weights is not None and len(rows):
+            most = _WEIGHT_EXCESS * np.median(self.weights[rows] / weights) * weights
+            weights = np.minimum(self.weights[rows], most)
+        shared = None
+        if self.shared is not None:
+            if isinstance(target, SquaredNorm):
+                raise InputError("A squared norm needs sites that are independent; choose another target.")
+            shared = self.shared[np.ix_(rows, rows)] * loading[0] ** 2
+        return Estimates(target.name, kind, columns, rows, values, variances, weights, shared)
+
+
+def _squared_norms(estimates: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+    """Unbiased estimates |t|^2 - tr V, and a variance that errs high.
+
+    The true variance is 4 theta'V theta + 2 tr V^2. A site's own t, put for theta, understates it just
+    when the estimate falls short, so the median site's is used where that gives more.
+    """
+    if not len(estimates):
+        return np.empty(0), np.empty(0)
+    typical = np.median(estimates, axis=0)
+    own = np.einsum("li,lij,lj->l", estimates, covariances, estimates)
+    variances = 4 * np.maximum(own, covariances @ typical @ typical) + 2 * (covariances**2).sum(axis=(1, 2))
+    return (estimates**2).sum(axis=1) - np.trace(covariances, axis1=1, axis2=2), variances

@@ -1,0 +1,127 @@
+"""Who differs, and in what. These describe the data; the guarantee rests on none of them."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import chdtrc, ndtri
+
+from rifl.arrays import Bools, Floats, Ints
+from rifl.inference.cliques import largest_clique
+from rifl.inference.consortium import Consortium, Estimates
+from rifl.inference.majority import Quota
+
+_CONCENTRATION_STEPS = 10
+_MOST_GROUPS = 10
+
+
+class Profiles:
+    """The n contributors on the target (column 0) and on the other terms that the majority shares."""
+
+    def __init__(
+        self, consortium: Consortium, estimates: Estimates, columns: tuple[int, ...], alpha: float
+    ) -> None:
+        others = [
+            column for column in columns if estimates.kind != "coefficient" or column not in estimates.columns
+        ]
+        block = np.ix_(estimates.rows, np.array(others, int))
+        self._names = [estimates.name, *(consortium.terms[column] for column in others)]
+        self._values = np.column_stack([estimates.values, consortium.estimates[block]])
+        self._variances = np.column_stack([estimates.own_variances, consortium.variances[block]])
+        self._given = np.column_stack([np.ones(len(estimates.rows), bool), consortium.available[block]])
+        self._alpha = alpha
+        self._threshold = -ndtri(alpha / (2 * self._given.sum()))
+
+    def core(self, quota: Quota) -> Bools:
+        """A majority that fits well: from the median, take the nearest sites and pool them until that settles."""
+        masses = quota.masses[:, None] * self._given
+        ranks = np.argsort(self._values, axis=0, kind="stable")
+        columns = np.arange(ranks.shape[1])
+        running = np.cumsum(masses[ranks, columns], axis=0)
+        centre = self._values[ranks[(running < running[-1] / 2).sum(axis=0), columns], columns]
+        members = np.zeros(len(masses), bool)
+        for _ in range(_CONCENTRATION_STEPS):
+            nearest = np.argsort(self._misfit(centre), kind="stable")
+            size = max(quota.sites, int(np.searchsorted(np.cumsum(quota.masses[nearest]), quota.mass)) + 1)
+            if members[nearest[:size]].all():
+                break
+            members = np.zeros(len(masses), bool)
+            members[nearest[:size]] = True
+            centre = self._centre(members)[0]
+        return members
+
+    def consensus(self, core: Bools) -> Bools:
+        """The core, with every site that does not depart from it."""
+        return np.asarray(core | (self._departures(core) <= self._threshold).all(axis=1))
+
+    def departs_on(self, members: Bools) -> list[tuple[str, ...]]:
+        """For each site, the terms on which it differs from these sites, allowing for all the comparisons."""
+        departures = self._departures(members)
+        counts = (departures > self._threshold).sum(axis=1).tolist()
+        ranks = np.argsort(-departures, axis=1, kind="stable").tolist()
+        return [
+            tuple(self._names[j] for j in rank[:count]) for rank, count in zip(ranks, counts, strict=True)
+        ]
+
+    def terms_at_fault(self, core: Bools) -> tuple[str, ...]:
+        """The terms on which even the best-fitting majority disagrees; at least the worst of them."""
+        given = self._given & core[:, None]
+        precisions = given / self._variances
+        q = (precisions * (self._values - _means(self._values, precisions)) ** 2).sum(axis=0)
+        p = chdtrc(np.maximum(given.sum(axis=0) - 1, 1), q)
+        ranks = np.lexsort((-q, p))[: max(1, int((p < self._alpha / len(p)).sum()))]
+        return tuple(self._names[column] for column in ranks)
+
+    def groups(self, votes: Bools, passes: Callable[[Ints], bool]) -> list[Ints]:
+        """Disjoint sets that would each pass as a majority does, largest first."""
+        groups: list[Ints] = []
+        left = np.arange(len(votes))
+        while len(left) > 1 and len(groups) < _MOST_GROUPS:
+            ranked = self._by_fit(left[largest_clique(votes[np.ix_(left, left)])])
+            size = 1 + bisect_left(
+                range(2, len(ranked) + 1), True, key=lambda size: not passes(ranked[:size])
+            )  # noqa: B023
+            if len(ranked) < 2:
+                break
+            if size > 1:
+                groups.append(ranked[:size])
+            left = np.setdiff1d(left, ranked[:size])
+        return sorted(groups, key=len, reverse=True)
+
+    def _by_fit(self, sites: Ints) -> Ints:
+        """Best first: the worst tenth is set aside in turn, so that two camps come apart."""
+        aside: list[int] = []
+        while len(sites) > 1:
+            members = np.zeros(len(self._values), bool)
+            members[sites] = True
+            sites = sites[np.argsort(self._misfit(self._centre(members)[0])[sites], kind="stable")]
+            stay = len(sites) - max(1, len(sites) // 10)
+            sites, aside = sites[:stay], [*sites[stay:], *aside]
+        return np.array([*sites, *aside])
+
+    def _centre(self, members: Bools) -> tuple[Floats, Floats]:
+        """Each term's pool and its variance."""
+        weights = unswayed((self._given & members[:, None]) / self._variances)
+        total = weights.sum(axis=0)
+        shares = weights / np.where(total > 0, total, 1)
+        variance = np.where(total > 0, (shares**2 * self._variances).sum(axis=0), np.inf)
+        return (shares * self._values).sum(axis=0), variance
+
+    def _misfit(self, centre: Floats) -> Floats:
+        squares = self._given * (self._values - centre) ** 2 / self._variances
+        return np.asarray(squares.sum(axis=1) / self._given.sum(axis=1))
+
+    def _departures(self, members: Bools) -> Floats:
+        centre, variance = self._centre(members)
+        return np.asarray(self._given * np.abs(self._values - centre) / np.sqrt(self._variances + variance))
+
+
+def unswayed(weights: Floats) -> Floats:
+    """Down each column, cut the largest weight back to the sum of the others, if there are any."""
+    rest = np.sort(weights, axis=0)[:-1].sum(axis=0)
+    return np.minimum(weights, np.where(rest > 0, rest, np.inf))
+
+
+def _means(values: Floats, weights: Floats) -> Floats:
+    total = weights.sum(axis=0)
+    return np.asarray((weights * values).sum(axis=0) / np.where(total > 0, total, 1))

@@ -1,0 +1,241 @@
+"""The guaranteed interval: the hull of the pooled intervals of all plausible majorities.
+
+A set of sites is plausible if it passes Cochran's Q on the target, a Wald test on the terms that the
+majority shares, and a Wald test for each of its pairs. docs/methods.md proves the coverage. The hull is
+exact where the search ends within its budget, and an outer bound elsewhere.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from rifl.arrays import Bools, Floats, Ints
+from rifl.inference.cliques import in_some_clique
+from rifl.inference.consortium import Estimates
+from rifl.inference.majority import Quota
+from rifl.inference.relaxation import Problem, relax, tabulate
+from rifl.inference.search import Rule, Sites, search
+from rifl.inference.wald import MOST_PRECISE, NO_VECTORS, VectorTests, chi_square_limits
+
+_SCREENING = 0.1  # of alpha, shared among the tests of a set
+_FEW_SETS = 50_000  # up to 18 sites
+_FULL_WORK = 4e8  # for one end and size, when sets are few
+_TRIAL_WORK = 1e8  # over the number of sites: the same when they are many
+
+
+class Levels(NamedTuple):
+    target: float
+    vector: float
+    pairs: float
+    pool: float
+
+
+def levels(alpha: float, vector: bool, pairs: bool) -> Levels:
+    """How alpha is spent. The tests that do not apply leave their share to Q on the target."""
+    screening = _SCREENING * alpha
+    on_vector, on_pairs = screening * 0.4 * vector, screening * 0.2 * pairs
+    return Levels(screening - on_vector - on_pairs, on_vector, on_pairs, 1 - (1 - alpha) / (1 - screening))
+
+
+class End(NamedTuple):
+    """An upper end, or a lower end with its sign changed."""
+
+    value: float = -math.inf
+    exact: bool = True
+
+
+class Hull(NamedTuple):
+    lower: float
+    upper: float
+    exact: bool
+
+
+class Plausibility:
+    """The plausible sets for one target. Inside, the unit is the median standard error."""
+
+    def __init__(
+        self, estimates: Estimates, tests: VectorTests | None, calibrated: Bools, alpha: float
+    ) -> None:
+        self.count = count = len(estimates.rows)
+        self._rows = estimates.rows
+        self._origin = float(np.sort(estimates.values)[count // 2])
+        self._unit = math.sqrt(np.sort(estimates.own_variances)[count // 2])
+        self._values = (estimates.values - self._origin) / self._unit
+        own = estimates.own_variances / self._unit**2
+        self._variances = np.maximum(own, 1 / MOST_PRECISE)
+        weights = estimates.weights / np.sort(estimates.weights)[count // 2]
+        self._weights = np.minimum(weights, MOST_PRECISE)
+        self._covariance, self._overlap = np.zeros((0, 0)), None
+        self._precisions = 1 / self._variances
+        if estimates.shared is not None:
+            self._allow_for(estimates.shared / self._unit**2)
+
+        # The far tail in which pairs are tested is trusted only where the vector test is.
+        trusted = np.outer(calibrated, calibrated)
+        self._pair_p = np.where(trusted, 2 * ndtr(-np.abs(estimates.pair_z)), 1.0)
+        self._vectors, self._vector_limits = NO_VECTORS, np.zeros(0)
+        self.levels = levels(alpha, tests is not None, bool(calibrated.sum() > 1))
+        if tests is not None:
+            on_vector = tests.pair_p[np.ix_(self._rows, self._rows)]
+            self._pair_p = np.where(np.isnan(on_vector), self._pair_p, on_vector)
+            self._vectors = tests.vectors
+            self._vector_limits = chi_square_limits(self.levels.vector, int(tests.vectors.terms.sum()))
+        self._q_limits = chi_square_limits(self.levels.target, count)
+        self.z = -float(ndtri(self.levels.pool / 2))
+        self._found = np.zeros(count, np.int64)
+
+    def _allow_for(self, shared: Floats) -> None:
+        """Sets are judged on their true covariance. The bounds need sums over sites that err on the safe side."""
+        self._covariance = np.diag(self._variances) + shared
+        # Q sees contrasts only, and on those `shared` is at most `excess` times the sites' own variances.
+        means = shared @ self._precisions / self._precisions.sum()
+        contrasts = shared - np.add.outer(means, means) + means @ self._precisions / self._precisions.sum()
+        excess = np.linalg.eigvalsh(contrasts * np.sqrt(np.outer(self._precisions, self._precisions)))[-1]
+        self._precisions = self._precisions / (1 + max(excess, 0))
+        # overlap[l, k - 1]: the most that site l can share with a set of k sites.
+        self._overlap = np.cumsum(np.sort(np.maximum(shared * self._weights, 0))[:, ::-1], axis=1)
+
+    def nested_hulls(self, fewest: int) -> dict[int, Hull]:
+        """For each h from `fewest` up, the hull of plausible sets of h or more sites, if there are any."""
+        hulls, ends = {}, (End(), End())
+        for size in range(self.count, fewest - 1, -1):
+            ends = self._extend(ends, Quota.of_sites(size, self.count), [size])
+            if hull := self._hull(ends):
+                hulls[size] = hull
+        return dict(reversed(hulls.items()))
+
+    def hull(self, quota: Quota) -> Hull | None:
+        """The hull of the plausible sets that meet the quota with no site to spare."""
+        return self._hull(self._extend((End(), End()), quota, quota.sizes()))
+
+    def passes(self, members: Ints) -> bool:
+        quota = Quota.of_sites(len(members), self.count)
+        sites = self._sites(quota, len(members))
+        return self._search(sites, quota, len(members), members, -math.inf, True, math.inf)[0] > -math.inf
+
+    def possible_members(self, quota: Quota) -> Bools:
+        """False for the sites that are proved to be in no plausible set that just meets the quota."""
+        sizes = quota.sizes()
+        sites = self._sites(quota, sizes[-1])
+        candidates = self._candidates(sites, sizes)
+        possible, few = np.zeros(self.count, bool), _few(len(candidates), sizes)
+        for site in candidates[np.argsort(-np.abs(self._values[candidates]), kind="stable")]:
+            if possible[site]:
+                continue
+            others = candidates[candidates != site]
+            others = others[np.argsort(-self._pair_p[site, others], kind="stable")]
+            order, work = np.append(site, others), _FULL_WORK if few else _TRIAL_WORK / self.count**2
+            for size in sizes:
+                end, work = self._search(sites, quota, size, order, -math.inf, True, work)
+                if end > -math.inf:
+                    possible[self._found[:size]] = True
+                    break
+            if work < 0:
+                possible[site] = self._relax(sites, quota, sizes, others, -math.inf, site) > -math.inf
+        return possible
+
+    def _hull(self, ends: tuple[End, End]) -> Hull | None:
+        upper, lower = ends
+        if (
+            upper.value < -lower.value
+        ):  # Outer bounds that cross prove, as infinite ones do, that no set is left.
+            return None
+        origin, unit = self._origin, self._unit
+        return Hull(origin - unit * lower.value, origin + unit * upper.value, upper.exact and lower.exact)
+
+    def _extend(self, ends: tuple[End, End], quota: Quota, sizes: Sequence[int]) -> tuple[End, End]:
+        sites = self._sites(quota, sizes[-1])
+        candidates = self._candidates(sites, sizes)
+        if len(candidates) < sizes[0] or quota.masses[candidates].sum() < quota.mass:
+            return ends
+        upper = self._raise(ends[0], sites, quota, sizes, candidates)
+        if upper.value == -math.inf:
+            return ends
+        lower = self._raise(ends[1], sites._replace(values=-sites.values), quota, sizes, candidates)
+        return ends if lower.value == -math.inf else (upper, lower)
+
+    def _raise(self, end: End, sites: Sites, quota: Quota, sizes: Sequence[int], candidates: Ints) -> End:
+        """Raise an upper end until it holds every plausible set of these sizes."""
+        few = _few(len(candidates), sizes)
+        bound = math.inf if few else self._relax(sites, quota, sizes, candidates, end.value)
+        if bound <= end.value:
+            return end
+        guess = bound if bound < math.inf else max(end.value, 0.0)
+        order = candidates[np.argsort((sites.weights * (guess - sites.values))[candidates], kind="stable")]
+        best, work = end.value, _FULL_WORK if few else _TRIAL_WORK / self.count
+        for size in sizes:
+            if work >= 0:
+                best, work = self._search(sites, quota, size, order, best, False, work)
+        if work >= 0:
+            return End(best) if best > end.value else end
+        if few:
+            bound = self._relax(sites, quota, sizes, candidates, best)
+        return End(bound, False) if bound > end.value else end
+
+    def _sites(self, quota: Quota, largest: int) -> Sites:
+        spreads = self._weights**2 * self._variances
+        if self._overlap is not None:
+            spreads += self._weights * self._overlap[:, largest - 1]
+        compatible = self._pair_p >= self.levels.pairs / max(math.comb(largest, 2), 1)
+        return Sites(
+            self._values,
+            self._precisions,
+            self._weights,
+            spreads,
+            quota.masses,
+            compatible,
+            self._covariance,
+            self._rows,
+        )
+
+    def _candidates(self, sites: Sites, sizes: Sequence[int]) -> Ints:
+        return np.flatnonzero(in_some_clique(sites.compatible, sizes[0]))
+
+    def _search(
+        self, sites: Sites, quota: Quota, size: int, order: Ints, floor: float, anchored: bool, work: float
+    ) -> tuple[float, float]:
+        rule = Rule(size, quota.sites, quota.mass, self._q_limits[size - 1], self._vector_limits, self.z)
+        return search(sites, self._vectors, rule, order, floor, anchored, work, self._found)
+
+    def _relax(
+        self,
+        sites: Sites,
+        quota: Quota,
+        sizes: Sequence[int],
+        among: Ints,
+        floor: float,
+        anchor: int | None = None,
+    ) -> float:
+        """An outer bound from Q on the target alone. With an anchor, only whether it is finite has meaning."""
+        limits = self._q_limits[sizes[0] - 1 : sizes[-1]]
+        # A set's mean is within reach of each member, or that member alone would pass the limit on Q.
+        held = among if anchor is None else np.append(among, anchor)
+        reach, rank = np.sqrt(limits[-1] / sites.precisions), sizes[0] - 1
+        low = np.sort((sites.values - reach)[held])[rank]
+        high = -np.sort(-(sites.values + reach)[held])[rank]
+        among = among[(sites.values + reach >= low)[among] & (sites.values - reach <= high)[among]]
+        # Where sets differ in size, a line above the limits takes their place.
+        allowance = (limits[-1] - limits[0]) / max(len(limits) - 1, 1)
+        limit = (limits - allowance * np.asarray(sizes)).max()
+        masses = np.sort(quota.masses)
+        least = max(quota.mass, masses[: sizes[0]].sum())
+        most = min(masses[-sizes[-1] :].sum(), max(least + masses[-1], masses[-quota.sites :].sum()))
+        problem = Problem(least, most, limit, allowance, self.z)
+        if anchor is not None:
+            mass, value, precision = quota.masses[anchor], sites.values[anchor], sites.precisions[anchor]
+            if least <= mass:
+                return math.inf
+            problem = Problem(
+                least - mass, most - mass, limit + allowance, allowance, self.z, value, precision
+            )
+        if low > high or quota.masses[among].sum() < problem.least_mass:
+            return floor
+        table = tabulate(*(column[among] for column in sites[:5]))
+        return relax(table, problem, low, high, floor)
+
+
+def _few(candidates: int, sizes: Sequence[int]) -> bool:
+    return all(math.comb(candidates, size) <= _FEW_SETS for size in sizes)

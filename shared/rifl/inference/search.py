@@ -1,0 +1,198 @@
+"""Exact search among the plausible sets of one size, by branch and bound with a fixed budget."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rifl.arrays import Bools, Floats, Ints
+from rifl.compiled import compiled
+from rifl.inference.wald import Vectors, eliminate
+
+_NODE_WORK = 25  # in multiplications, roughly
+
+
+class Sites(NamedTuple):
+    """The n contributors. Over a set, pool = sum(weight x value) / sum(weight)."""
+
+    values: Floats
+    precisions: Floats
+    """Cochran's Q with these is the set's Q; for correlated sites, at most its Q."""
+    weights: Floats
+    spreads: Floats
+    """Their sum is the variance of sum(weight x value); for correlated sites, at least that."""
+    masses: Floats
+    compatible: Bools
+    """(n, n): the pairs that pass their test."""
+    covariance: Floats
+    """(n, n) for correlated sites; else empty."""
+    rows: Ints
+    """Their places in `Vectors`."""
+
+
+class Rule(NamedTuple):
+    """Which sets count, and how far each reaches."""
+
+    size: int
+    fewest: int
+    mass: float
+    """A set has this mass, and would lose it without any one member, unless it has only `fewest`."""
+    q_limit: float
+    vector_limits: Floats
+    """By degrees of freedom."""
+    z: float
+
+
+@compiled
+def search(
+    sites: Sites,
+    vectors: Vectors,
+    rule: Rule,
+    order: Ints,
+    floor: float,
+    anchored: bool,
+    work: float,
+    found: Ints,
+) -> tuple[float, float]:
+    """The highest upper end of a plausible set drawn from `order`, or `floor` if none is higher.
+
+    Also returns the work that is left, which is negative if the search was cut short. The set is put in
+    `found`. If `anchored`, only sets that hold `order[0]` count, and the first plausible one ends it.
+    """
+    values, precisions, weights, spreads, masses, compatible, covariance, rows = sites
+    count, size, best = len(order), rule.size, floor
+    # Running sums over the first `depth` members. Q is updated by Welford's rule, which does not cancel.
+    precision, mean, q, weight = (
+        np.zeros(size + 1),
+        np.zeros(size + 1),
+        np.zeros(size + 1),
+        np.zeros(size + 1),
+    )
+    moment, spread, mass = np.zeros(size + 1), np.zeros(size + 1), np.zeros(size + 1)
+    places, members, mass_after = np.zeros(size, np.int64), np.zeros(size, np.int64), np.zeros(count + 1)
+    for place in range(count - 1, -1, -1):
+        mass_after[place] = mass_after[place + 1] + masses[order[place]]
+    side = max(vectors.summands.shape[1], size if len(covariance) else 0)
+    matrix, gains = np.zeros((side, side)), np.zeros((1 if anchored else count + 1, size + 1))
+    tangent = 0.0
+    for place in range(min(size, count)):
+        tangent += spreads[order[place]]
+    tangent = np.sqrt(tangent)
+    if best > -np.inf:
+        _tabulate_gains(sites, order, best, rule.z / (2 * tangent), gains)
+
+    depth = place = 0
+    while work >= 0:
+        work -= _NODE_WORK
+        hopeless = count - place < size - depth or mass[depth] + mass_after[place] < rule.mass
+        if not hopeless and best > -np.inf:
+            # To beat `best`, sum(weight (value - best)) + z sqrt(spread) must be positive, and
+            # sqrt(spread) <= spread / (2 tangent) + tangent / 2 makes that a sum over members.
+            gain = moment[depth] - best * weight[depth] + rule.z * (spread[depth] / tangent + tangent) / 2
+            hopeless = gain + gains[place, size - depth] <= 0
+        if hopeless:
+            if depth <= anchored:
+                break
+            depth -= 1
+            place = places[depth] + 1
+            continue
+
+        site, then = order[place], depth + 1
+        places[depth], members[depth] = place, site
+        place += 1
+        precision[then], gap = precision[depth] + precisions[site], values[site] - mean[depth]
+        share = precisions[site] / precision[then]
+        mean[then], q[then] = mean[depth] + share * gap, q[depth] + share * precision[depth] * gap * gap
+        mass[then] = mass[depth] + masses[site]
+        fits = q[then] <= rule.q_limit and not (rule.fewest <= then < size and mass[then] >= rule.mass)
+        for earlier in range(depth if fits else 0):
+            fits &= compatible[site, members[earlier]]
+        work -= depth
+        weight[then], moment[then] = (
+            weight[depth] + weights[site],
+            moment[depth] + weights[site] * values[site],
+        )
+        spread[then] = spread[depth] + spreads[site]
+        if fits and then < size:
+            depth = then
+            continue
+
+        if fits and moment[size] + rule.z * np.sqrt(spread[size]) > best * weight[size]:
+            variance = spread[size]
+            fits = _has_none_to_spare(masses, members, mass[size], rule.mass, size == rule.fewest)
+            if fits and len(covariance):
+                statistic, variance = _correlated(values, weights, covariance, members, matrix)
+                fits, work = statistic <= rule.q_limit, work - size**3 / 6
+            end = (moment[size] + rule.z * np.sqrt(variance)) / weight[size]
+            if fits and end > best and len(vectors.terms):
+                fits = _vectors_agree(vectors, rule.vector_limits, rows, members, matrix)
+                work -= vectors.summands[0].size * (size / 2 + vectors.summands.shape[1] / 6)
+            if fits and end > best:
+                best, tangent = end, np.sqrt(spread[size])
+                for member in range(size):
+                    found[member] = members[member]
+                if anchored:
+                    return best, max(work, 0.0)
+                _tabulate_gains(sites, order, best, rule.z / (2 * tangent), gains)
+                work -= gains.size
+        if anchored and depth == 0:
+            break
+    return best, work
+
+
+@compiled
+def _tabulate_gains(sites: Sites, order: Ints, best: float, slope: float, gains: Floats) -> None:
+    """gains[place, k]: the most that k sites from order[place:] can add."""
+    count = len(order)
+    for place in range(count - 1, -1, -1):
+        site = order[place]
+        gain = sites.weights[site] * (sites.values[site] - best) + slope * sites.spreads[site]
+        for k in range(1, min(gains.shape[1], count - place + 1)):
+            taken = gain + gains[place + 1, k - 1]
+            gains[place, k] = taken if k == count - place else max(taken, gains[place + 1, k])
+
+
+@compiled
+def _has_none_to_spare(masses: Floats, members: Ints, mass: float, needed: float, smallest: bool) -> bool:
+    lightest = np.inf
+    for site in members:
+        lightest = min(lightest, masses[site])
+    return mass >= needed and (smallest or mass - lightest < needed)
+
+
+@compiled
+def _correlated(
+    values: Floats, weights: Floats, covariance: Floats, members: Ints, matrix: Floats
+) -> tuple[float, float]:
+    """Q by generalised least squares, on differences from the last member; and the weighted sum's variance."""
+    last, base, variance = len(members) - 1, members[-1], 0.0
+    for row, site in enumerate(members):
+        for column, other in enumerate(members):
+            variance += weights[site] * weights[other] * covariance[site, other]
+            with_base = covariance[base, base] - covariance[site, base] - covariance[base, other]
+            matrix[row, column] = covariance[site, other] + with_base
+        matrix[row, last] = values[site] - values[base]
+    return -eliminate(matrix, last)[0], variance
+
+
+@compiled
+def _vectors_agree(vectors: Vectors, limits: Floats, rows: Ints, members: Ints, matrix: Floats) -> bool:
+    summands, terms, verdicts = vectors
+    side, key, freedom = summands.shape[1], 0, 0
+    for site in members:
+        key |= 1 << (rows[site] & 63)
+        freedom += terms[rows[site]]
+    if len(verdicts) and verdicts[key]:
+        return bool(verdicts[key] > 0)
+    for row in range(side):
+        for column in range(side):
+            matrix[row, column] = 0.0
+    for site in members:
+        summand = summands[rows[site]]
+        for row in range(side):
+            for column in range(side):
+                matrix[row, column] += summand[row, column]
+    statistic, rank = eliminate(matrix, side - 1)
+    agree = statistic <= limits[freedom - rank]
+    if len(verdicts):
+        verdicts[key] = 1 if agree else -1
+    return bool(agree)

@@ -1,0 +1,115 @@
+"""Wald tests that sites share a vector of terms. Each site counts on the terms that it gave."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtrc, chdtri
+
+from rifl.arrays import Bools, Floats, Ints
+from rifl.compiled import compiled
+from rifl.inference.consortium import Consortium
+
+# The headline treats no site as more than this many times as precise as the median site. Overstating a
+# variance keeps the guarantee, and this keeps one absurd variance from swamping sums in rounding error.
+MOST_PRECISE = 1e10
+_MOST_WORK = 1e11  # sites^2 x terms^3, past which the pairs alone would take minutes
+_REMEMBERED_SITES = 20
+
+
+class Vectors(NamedTuple):
+    """What the test of a set sums over its members, for each of the consortium's L sites."""
+
+    summands: Floats
+    """(L, d + 1, d + 1): the precision P, bordered by P t and t'P t."""
+    terms: Ints
+    """(L,) how many terms each site is tested on."""
+    verdicts: NDArray[np.int8]
+    """Each set's verdict by its bit mask, 1 or -1, kept for the next target. Empty for many sites."""
+
+
+NO_VECTORS = Vectors(np.zeros((0, 1, 1)), np.zeros(0, np.int64), np.zeros(0, np.int8))
+
+
+class VectorTests(NamedTuple):
+    columns: tuple[int, ...]
+    vectors: Vectors
+    pair_p: Floats
+    """(L, L); NaN for a pair with no term in common."""
+
+
+def vector_tests(consortium: Consortium, columns: tuple[int, ...]) -> VectorTests | None:
+    """None where no such test is calibrated or affordable. Screening on less is always valid."""
+    sites, terms = len(consortium.sites), len(columns)
+    given = consortium.available[:, columns] & consortium.calibrated[:, None]
+    if consortium.distances is not None or given.any(axis=1).sum() < 2 or sites**2 * terms**3 > _MOST_WORK:
+        return None
+    estimates = consortium.estimates[:, columns]
+    covariances = consortium.covariances[np.ix_(range(sites), columns, columns)]
+    variances = consortium.variances[:, columns]
+    units = np.sqrt(middle(variances, given))
+    estimates = np.where(given, (estimates - middle(estimates, given)) / units, 0.0)
+    inflation = np.maximum(1, np.where(given, units**2 / variances, 0).max(axis=1) / MOST_PRECISE)
+    both = given[:, :, None] & given[:, None, :]
+    covariances = np.where(
+        both, covariances * inflation[:, None, None] / np.outer(units, units), np.eye(terms)
+    )
+
+    border = np.concatenate([np.eye(terms) * given[:, :, None], estimates[:, :, None]], axis=2)
+    summands = border.transpose(0, 2, 1) @ np.linalg.solve(covariances, border)
+    verdicts = np.zeros(2**sites if sites <= _REMEMBERED_SITES else 0, np.int8)
+    arrays = (np.ascontiguousarray(array) for array in (estimates, covariances, given))
+    statistics, common = _pair_statistics(*arrays), given.astype(float) @ given.T
+    pair_p = np.where(common > 0, chdtrc(np.maximum(common, 1), statistics), np.nan)
+    return VectorTests(columns, Vectors(np.ascontiguousarray(summands), given.sum(axis=1), verdicts), pair_p)
+
+
+def middle(values: Floats, given: Bools) -> Floats:
+    """The median of what is given in each column; 1 where nothing is."""
+    ranked, count = np.sort(np.where(given, values, np.inf), axis=0), given.sum(axis=0)
+    column = np.arange(values.shape[1])
+    return np.where(count > 0, (ranked[(count - 1) // 2, column] + ranked[count // 2, column]) / 2, 1.0)
+
+
+@lru_cache(maxsize=32)
+def chi_square_limits(level: float, most: int) -> Floats:
+    """Upper quantiles for 0 to `most` degrees of freedom. With none, a statistic is zero but for rounding."""
+    return np.concatenate([[1e-3], chdtri(np.arange(1, most + 1), level)])
+
+
+@compiled
+def eliminate(matrix: Floats, size: int) -> tuple[float, int]:
+    """Of [[A, b], [b', c]], with A `size` square: c - b'A^-1 b and the rank of A.
+
+    Reads and overwrites the upper triangle. A row of zeros is a term that nobody gave.
+    """
+    rank = 0
+    for pivot in range(size):
+        if matrix[pivot, pivot] > 0:
+            rank += 1
+            inverse = 1 / matrix[pivot, pivot]
+            for row in range(pivot + 1, size + 1):
+                factor = matrix[pivot, row] * inverse
+                for column in range(np.uint64(row), np.uint64(size + 1)):  # unsigned: no wrap-around test
+                    matrix[row, column] -= factor * matrix[pivot, column]
+    return matrix[size, size], rank
+
+
+@compiled
+def _pair_statistics(estimates: Floats, covariances: Floats, given: Bools) -> Floats:
+    sites, terms = estimates.shape
+    statistics, matrix = np.zeros((sites, sites)), np.zeros((terms + 1, terms + 1))
+    for site in range(sites):
+        for other in range(site):
+            for row in range(terms):
+                common = given[site, row] and given[other, row]
+                for column in range(row, terms):
+                    both = common and given[site, column] and given[other, column]
+                    matrix[row, column] = both * (
+                        covariances[site, row, column] + covariances[other, row, column]
+                    )
+                matrix[row, terms] = common * (estimates[site, row] - estimates[other, row])
+            matrix[terms, terms] = 0.0
+            statistics[site, other] = statistics[other, site] = -eliminate(matrix, terms)[0]
+    return statistics
