@@ -1,0 +1,1 @@
+"""Each figure is a function from findings to a drawing."""

@@ -1,0 +1,134 @@
+"""What figures share: axes, labels that fit their column, and legends."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from unicodedata import east_asian_width
+
+from rifl.report.drawing import FONT_SIZE, GREY, INK, RULE, Drawing, Lines, Mark, Text, box, line
+
+EVERY_ROW = slice(None)
+_RATIO_LADDERS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
+_LARGEST_LOG = 300.0
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Maps values to pixels. On a ratio axis the values are logarithms and the ticks are ratios."""
+
+    low: float
+    high: float
+    start: float
+    end: float
+    is_ratio: bool = False
+
+    @classmethod
+    def around(cls, values: Iterable[float], start: float, end: float, is_ratio: bool = False) -> "Axis":
+        low, *_, high = sorted([*values] * 2)
+        margin = 0.05 * (high - low) or 1
+        return cls(low - margin, high + margin, start, end, is_ratio)
+
+    def __call__(self, value: float) -> float:
+        """Values beyond the ends stop there."""
+        share = min(max((value - self.low) / (self.high - self.low), 0), 1)
+        return self.start + share * (self.end - self.start)
+
+    def ticks(self, gap: float) -> list[tuple[float, str]]:
+        """Pixels and labels, at least `gap` pixels apart."""
+        most = abs(self.end - self.start) / gap
+        if not self.is_ratio:
+            return [(self(value), f"{value:.8g}") for value in round_numbers(self.low, self.high, most)]
+        low, high = max(self.low, -_LARGEST_LOG), min(self.high, _LARGEST_LOG)
+        if high - low < 1.3:
+            ratios = round_numbers(math.exp(low), math.exp(high), most / math.exp((high - low) / 2))
+        else:
+            ratios = _ratio_ladder(low, high, (self.high - self.low) / most)
+        return [(self(math.log(ratio)), f"{ratio:.{8 if ratio < 10 else 4}g}") for ratio in ratios]
+
+    def draw_across(self, drawing: Drawing, top: float, bottom: float, title: str) -> None:
+        """Takes 45 pixels below `bottom`."""
+        ticks = self.ticks(gap=42)
+        if (widest := max((width_of(label) for _, label in ticks), default=0)) > 36:
+            ticks = self.ticks(gap=widest + 10)
+        drawing.add(
+            Lines([[(x, top), (x, bottom + 4)] for x, _ in ticks], RULE, 0.6),
+            line(self.start, bottom, self.end, bottom, GREY),
+            *(Text(x, bottom + 14, label, "middle", GREY, 11) for x, label in ticks),
+            Text((self.start + self.end) / 2, bottom + 33, title, "middle"),
+        )
+
+
+def round_numbers(low: float, high: float, most: float) -> list[float]:
+    least = (high - low) / most
+    step = next(s for factor in (1, 2, 5, 10) if (s := factor * 10 ** math.floor(math.log10(least))) >= least)
+    return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def _ratio_ladder(low: float, high: float, least: float) -> list[float]:
+    """The finest ladder of round ratios whose rungs are `least` apart on the log scale."""
+    fitting = (ladder for ladder in _RATIO_LADDERS if math.log(10) / len(ladder) * 0.75 >= least)
+    rungs, stride = next(fitting, (1,)), math.ceil(least / math.log(10))
+    decades = range(math.floor(low / math.log(10)), math.ceil(high / math.log(10)) + 1)
+    ratios = (rung * 10.0**decade for decade in decades if decade % stride == 0 for rung in rungs)
+    return [ratio for ratio in ratios if low <= math.log(ratio) <= high]
+
+
+def width_of(text: str, size: float = FONT_SIZE) -> float:
+    """An estimate that errs wide, since the reader's browser chooses the font."""
+    return size * sum(map(_ems, text))
+
+
+@cache
+def _ems(character: str) -> float:
+    if east_asian_width(character) in "WF" or character in "mwMW@%&…":
+        return 1.0
+    if character in " .,:;'ijlft()[]I/":
+        return 0.32
+    return 0.76 if character.isupper() or not character.isascii() else 0.58
+
+
+def shortened(text: str, width: float, size: float = FONT_SIZE) -> str:
+    """Keeps both ends, since long names often differ only at one."""
+    keep = len(text)
+    short = text
+    while keep > 2 and width_of(short, size) > width:
+        keep = min(keep - 1, math.ceil(keep * width / width_of(short, size)))
+        short = f"{text[: (keep + 1) // 2]}…{text[len(text) - keep // 2 :]}"
+    return short
+
+
+def wrapped(text: str, width: float) -> list[str]:
+    """One line if it fits, else two."""
+    if width_of(text) <= width:
+        return [text]
+    fits = next(end for end in range(1, len(text) + 1) if width_of(text[:end]) > width) - 1
+    space = text.rfind(" ", fits // 2, fits + 1)
+    cut = space if space > 0 else fits
+    return [text[:cut], shortened(text[cut:].lstrip(), width)]
+
+
+def label(x: float, y: float, text: str, width: float, color: str = INK, bold: bool = False) -> list[Text]:
+    lines = wrapped(text, width)
+    tooltip = text if len(lines) > 1 else ""
+    top = y - 6.5 * (len(lines) - 1)
+    return [
+        Text(x, top + 13 * i, part, color=color, bold=bold, tooltip=tooltip) for i, part in enumerate(lines)
+    ]
+
+
+def column_width(texts: Iterable[str], most: float = 235, size: float = FONT_SIZE) -> float:
+    return min(max((width_of(text, size) for text in texts), default=0), most)
+
+
+def row_height(names: Sequence[str], width: float, least: float) -> float:
+    return max(least, 30) if any(width_of(name) > width for name in names) else least
+
+
+def legend(x: float, y: float, entries: Iterable[tuple[str, str]]) -> list[Mark]:
+    """A row of swatches, from their colours and meanings."""
+    marks: list[Mark] = []
+    for color, meaning in entries:
+        marks += [box(x, y - 5, x + 14, y + 5, color), Text(x + 19, y, meaning, color=GREY, size=11)]
+        x += 34 + width_of(meaning, 11)
+    return marks

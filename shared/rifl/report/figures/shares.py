@@ -1,0 +1,32 @@
+"""One share for each site: its overlap with the target population, or its weight in a maximin model."""
+
+from rifl.analyses.findings import Findings
+from rifl.report.drawing import BLUE, WIDTH, Drawing, Text, box
+from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, row_height
+
+_SHARES = {
+    "tate": ("effective_share", "Effective sample size after weighting, as a share of the site's patients"),
+    "maximin": ("weight", "Weight in the maximin model"),
+}
+
+
+def measured(findings: Findings) -> dict[str, float]:
+    key, _ = _SHARES.get(findings.analysis, ("", ""))
+    return {site.name: site.diagnostics[key] for site in findings.sites if key in site.diagnostics}
+
+
+def shares(findings: Findings, rows: slice = EVERY_ROW) -> Drawing | None:
+    found = measured(findings)
+    if not (sites := sorted(found, key=found.__getitem__, reverse=True)[rows]):
+        return None
+    _, title = _SHARES[findings.analysis]
+    names = column_width(found)
+    step = row_height(sites, names, 20 if len(found) <= 30 else 16)
+    axis, bottom = Axis(0, 1, names + 22, WIDTH - 50), step * len(sites) + 12
+    drawing = Drawing(title, bottom + 45)
+    axis.draw_across(drawing, 6, bottom, title)
+    for index, site in enumerate(sites):
+        y, end = 8 + step * (index + 0.5), axis(found[site])
+        drawing.add(*label(8, y, site, names), box(axis.start, y - 5, end, y + 5, BLUE))
+        drawing.add(Text(end + 6, y, f"{found[site]:.2f}"))
+    return drawing

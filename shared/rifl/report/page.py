@@ -1,0 +1,101 @@
+"""The report: one HTML file with no script, which loads nothing. The console shows the same sections."""
+
+import math
+from base64 import b64encode
+from collections.abc import Callable
+from dataclasses import dataclass
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from rifl.analyses.findings import Findings
+from rifl.inference.results import Target
+from rifl.report import methods, patients, tables, wording
+from rifl.report.drawing import Drawing
+from rifl.report.figures import forest, scores, sensitivity, shares, votes
+from rifl.report.safe import printable
+from rifl.report.scale import Scale, p_value
+from rifl.report.tables import Extra
+
+STYLE = (files(__package__) / "templates" / "report.css").read_text("utf-8")
+POLICY = f"default-src 'none'; style-src 'sha256-{b64encode(sha256(STYLE.encode()).digest()).decode()}'"
+
+_PAGE_HEIGHT = 1000  # pixels of a figure that print on one sheet
+_MOST_DETAILED = 24
+_FOREST_ROWS = 1000  # over all targets, which keeps a large consortium's report small
+
+
+def _finalize(value: object) -> object:
+    return printable(value) if type(value) is str else value
+
+
+templates = Environment(
+    loader=PackageLoader("rifl.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_finalize,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.globals.update(wording=wording, tables=tables, patients=patients, methods=methods, p_value=p_value)
+templates.filters["svg"] = lambda drawing: Markup(drawing.to_svg())
+
+
+@dataclass(frozen=True)
+class _Detail:
+    target: Target
+    scale: Scale
+    forest: list[Drawing]
+    sensitivity: Drawing | None
+    votes: Drawing | None
+
+
+def report(findings: Findings, digest: str | None = None, extra: Extra | None = None) -> str:
+    page = templates.get_template("report.html")
+    return page.render(sections(findings, digest, extra), style=Markup(STYLE), policy=POLICY)
+
+
+def notebook_view(findings: Findings) -> str:
+    return templates.get_template("notebook.html").render(findings=findings)
+
+
+def sections(findings: Findings, digest: str | None, extra: Extra | None = None) -> dict[str, Any]:
+    """What `sections.html` needs."""
+    sites = max((len(forest.estimated(target)) for target in findings.targets), default=0)
+    detailed = findings.targets[: min(_MOST_DETAILED, max(_FOREST_ROWS // (sites or 1), 1))]
+    comparable = len(findings.targets) > 1 and any(target.interval for target in findings.targets)
+    return {
+        "findings": findings,
+        "digest": digest,
+        "extra": extra,
+        "overview": _sheets(lambda rows: forest.targets(findings, rows), len(findings.targets))
+        if comparable
+        else [],
+        "details": [_detail(findings, target) for target in detailed],
+        "scores": _sheets(lambda rows: scores.scores(findings, rows), len(scores.scored(findings))),
+        "shares": _sheets(lambda rows: shares.shares(findings, rows), len(shares.measured(findings))),
+        "most_scored": scores.MOST_TARGETS,
+        "most_in_graph": votes.MOST_IN_GRAPH,
+    }
+
+
+def _detail(findings: Findings, target: Target) -> _Detail:
+    return _Detail(
+        target,
+        Scale.of(findings, target),
+        _sheets(lambda rows: forest.forest(findings, target, rows), len(forest.estimated(target))),
+        sensitivity.sensitivity(findings, target),
+        votes.votes(target),
+    )
+
+
+def _sheets(draw: Callable[[slice], Drawing | None], rows: int) -> list[Drawing]:
+    """A tall figure in equal parts, since a browser cannot break one across printed pages."""
+    whole = draw(slice(None))
+    if whole is None or whole.height <= _PAGE_HEIGHT:
+        return [whole] if whole else []
+    each = math.ceil(rows / math.ceil(whole.height / (_PAGE_HEIGHT - 200)))
+    return [part for start in range(0, rows, each) if (part := draw(slice(start, start + each)))]

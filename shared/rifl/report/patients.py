@@ -1,0 +1,90 @@
+"""Patient flow and the baseline table, over the sites that contributed."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rifl.analyses.findings import Findings, SiteReport
+from rifl.protocol.outbound import Baseline
+from rifl.report.scale import NOTHING
+from rifl.report.tables import Table
+
+Entries = Sequence[tuple[int, Baseline]]  # one covariate: each site's size and entry
+
+
+def contributors(findings: Findings) -> list[SiteReport]:
+    return [site for site in findings.sites if site.status == "ok" and site.role == "source"]
+
+
+def flow(findings: Findings) -> dict[str, str]:
+    """Totals by step; empty if no site gave its flow."""
+    sites = contributors(findings)
+    if not any(site.flow for site in sites):
+        return {}
+    steps = {
+        "excluded by the study's criteria": [site.flow and site.flow.excluded for site in sites],
+        "eligible": [site.flow and site.flow.eligible for site in sites],
+        "lost to missing values": [site.flow and site.flow.missing for site in sites],
+        "analysed": [site.n for site in sites],
+    }
+    if any(site.events is not None for site in sites):
+        steps["events"] = [site.events for site in sites]
+    return {step: _total(counts) for step, counts in steps.items()}
+
+
+def baseline(findings: Findings) -> Table:
+    by_covariate: dict[str, list[tuple[int, Baseline]]] = defaultdict(list)
+    for site in contributors(findings):
+        for entry in site.baseline:
+            by_covariate[entry.covariate].append((site.n or 1, entry))
+    rows = []
+    for covariate, entries in by_covariate.items():
+        if levels := dict.fromkeys(level for _, entry in entries for level in entry.levels):
+            rows += [_level(covariate, level, entries) for level in levels]
+        else:
+            rows.append(_number(covariate, entries))
+    if findings.only_site:
+        rows = [{"Characteristic": row["Characteristic"], "This site": row["All sites"]} for row in rows]
+    return Table.of(rows)
+
+
+def _total(counts: Sequence[int | None]) -> str:
+    total = sum(filter(None, counts))
+    if None not in counts:
+        return f"{total:,}"
+    return f"≥ {total:,}" if total else "suppressed"
+
+
+def _level(covariate: str, level: str, entries: Entries) -> dict[str, str]:
+    known = [(n, count) for n, entry in entries if (count := entry.levels.get(level)) is not None]
+    if not known:
+        return _row(f"{covariate}: {level}", "suppressed", [], 0)
+    patients, shares = sum(count for _, count in known), [count / n for n, count in known]
+    overall = f"{patients:,} ({patients / sum(n for n, _ in known):.1%})"
+    return _row(f"{covariate}: {level}", overall, [f"{min(shares):.0%}", f"{max(shares):.0%}"], len(known))
+
+
+def _number(covariate: str, entries: Entries) -> dict[str, str]:
+    name = f"{covariate}, mean (SD)"
+    known = [(n, e.mean, e.sd) for n, e in entries if e.mean is not None and e.sd is not None]
+    if not known:
+        return _row(name, "suppressed", [], 0)
+    patients, means = sum(n for n, _, _ in known), [mean for _, mean, _ in known]
+    overall = sum(n * mean for n, mean, _ in known) / patients
+    parts = (
+        part for n, mean, sd in known for part in (math.sqrt(n - 1) * sd, math.sqrt(n) * (mean - overall))
+    )
+    sd = math.hypot(*parts) / math.sqrt(max(patients - 1, 1))
+    style = f"z,.{max(2 - math.floor(math.log10(sd)), 0)}f" if 1e-5 < sd < 1e9 else ".3g"
+    return _row(
+        name, f"{overall:{style}} ({sd:{style}})", [f"{f(means):{style}}" for f in (min, max)], len(known)
+    )
+
+
+def _row(name: str, overall: str, ends: Sequence[str], sites: int) -> dict[str, str]:
+    return {
+        "Characteristic": name,
+        "All sites": overall,
+        "Range over sites": " to ".join(ends) or NOTHING,
+        "Sites reporting": str(sites),
+    }

@@ -1,0 +1,17 @@
+"""Users' text stays text."""
+
+_HARMLESS = "\n\u00a0\u3000\u200c\u200d"  # wide spaces, and the joiners that Persian and Indic names need
+
+
+def printable(text: str) -> str:
+    """Without control characters, which a terminal would obey and which can reorder a page's text."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in _HARMLESS else "\ufffd" for c in text)
+
+
+def spreadsheet_safe(cell: object) -> object:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula. Numbers stay numbers."""
+    if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@＝＋－＠")):
+        return f"'{cell}"
+    return cell

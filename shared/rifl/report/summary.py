@@ -1,0 +1,64 @@
+"""A result as plain text."""
+
+from io import StringIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Column
+from rich.table import Table as Grid
+
+from rifl.analyses.findings import Findings
+from rifl.report import tables, wording
+from rifl.report.safe import printable
+from rifl.report.tables import Extra, Table
+
+WIDTH = 104
+_RULED_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
+
+
+def summary(findings: Findings, extra: Extra | None = None) -> str:
+    blocks: list[str | Table] = [
+        f"{findings.name}\n{wording.subtitle(findings)}",
+        "\n".join(wording.opening(findings)),
+        tables.targets(findings, extra),
+        tables.legend(findings),
+        wording.TWO_INTERVALS if wording.has_two_intervals(findings) else "",
+        "\n".join(wording.without_majority(findings)),
+    ]
+    if divided := next((target for target in findings.targets if target.groups), None):
+        blocks += [wording.about_groups(divided), tables.groups(findings, divided)]
+    blocks += [
+        tables.apart(findings) or wording.who_stands_apart(findings),
+        tables.diagnostics(findings),
+        wording.about_maximin(findings),
+        tables.absences(findings),
+        tables.withheld(findings),
+        "\n".join(wording.cautions(findings)),
+    ]
+    return "\n\n".join(_laid_out(block) for block in blocks if block)
+
+
+def _laid_out(block: str | Table) -> str:
+    text = StringIO()
+    console = Console(
+        file=text,
+        width=WIDTH,
+        markup=False,
+        highlight=False,
+        emoji=False,
+        color_system=None,
+        force_jupyter=False,
+    )
+    console.print(_grid(block) if isinstance(block, Table) else printable(block))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _grid(table: Table) -> Grid:
+    columns = (
+        Column(printable(header), justify="right" if header in table.numeric else "left", overflow="fold")
+        for header in table.headers
+    )
+    grid = Grid(*columns, box=_RULED_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for row in table.rows:
+        grid.add_row(*map(printable, row))
+    return grid

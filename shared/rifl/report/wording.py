@@ -1,0 +1,259 @@
+"""What a result says, in plain words. The terminal, the report and the console all use these sentences."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rifl.analyses.findings import REASONS, Findings, SiteReport
+from rifl.inference.results import Counts, Target
+from rifl.report.scale import Scale, level
+
+ANALYSES = {
+    "regression": "Regression",
+    "highdim": "High-dimensional regression",
+    "tate": "Treatment effect in a target population",
+    "maximin": "Maximin model",
+    "summaries": "Combined site summaries",
+}
+STATUSES = {"no_majority": "no majority", "too_few_sites": "too few sites"}
+
+TWO_INTERVALS = (
+    "Quote the guaranteed interval. It allows for every majority of sites that the data cannot rule out, "
+    "so it keeps its coverage whatever the other sites report. The resampled interval, as published by Guo, "
+    "Li, Han and Cai, visits only a sample of those majorities: it is often shorter, and can miss when many "
+    "sites are slightly off. Pooling assumes that all sites agree."
+)
+NO_MAJORITY = (
+    '"No majority" means that every set of as many sites as were assumed to agree fails a test of '
+    "agreement. The data contradict the assumption, so no interval is given. It does not mean no effect."
+)
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    if len(names) > most + 1:
+        return f"{', '.join(names[:most])} and {len(names) - most} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def excludes_no_effect(target: Target) -> bool:
+    return target.interval is not None and target.null not in target.interval
+
+
+def interval_name(findings: Findings) -> str:
+    kind = "interval" if findings.analysis == "maximin" else "guaranteed interval"
+    return f"{'simultaneous ' * findings.simultaneous}{level(findings.alpha)} {kind}"
+
+
+def subtitle(findings: Findings) -> str:
+    parts = [ANALYSES[findings.analysis]]
+    if findings.run and findings.run.label:
+        parts.append(f'Re-analysis "{findings.run.label}", with assumptions changed after the study ran')
+    if findings.only_site:
+        parts.append(f"The copy for {findings.only_site}, which leaves out the other sites")
+    else:
+        sources = [site for site in findings.sites if site.role == "source"]
+        used = [site for site in sources if site.status == "ok"]
+        patients = sum(site.n or 0 for site in used)
+        parts.append(
+            f"{len(used)} of {plural(len(sources), 'site')} contributed"
+            + (f", with {plural(patients, 'patient')}" if patients else "")
+        )
+    return ". ".join(parts) + "."
+
+
+def finding(findings: Findings, target: Target) -> str:
+    scale = Scale.of(findings, target)
+    if target.status == "no_majority":
+        return f"No majority of sites agrees on {target.name}, so there is no interval."
+    if target.interval is None:
+        return f"Too few sites contributed to {target.name}, so there is no interval."
+    whose = "of the maximin model" if findings.analysis == "maximin" else "that most sites share"
+    measure = "effect" if scale.measure == "estimate" else scale.measure
+    where = " in the target population" if findings.analysis == "tate" else ""
+    bounds = f"{interval_name(findings)} {scale.span(target.interval)}"
+    value = (
+        f"has the {bounds}" if target.estimate is None else f"is {scale.number(target.estimate)} ({bounds})"
+    )
+    verdict = "excludes" if excludes_no_effect(target) else "does not exclude"
+    return (
+        f"For {target.name}{where}, the {measure} {whose} {value}. "
+        f"The interval {verdict} no effect ({scale.shown(target.null):g})."
+    )
+
+
+def assumption(findings: Findings, target: Target) -> str:
+    if findings.analysis == "maximin":
+        return (
+            "No agreement is assumed. The maximin model is the one that explains the most variance in the "
+            "least favourable mixture of the contributing sites."
+        )
+    counts = target.counts
+    if counts is None:
+        return ""
+    checked = " The data do not contradict this; they cannot confirm it." if target.interval else ""
+    return f"Assumed: {majority(findings, counts)} agree on {agreed_on(findings)}.{checked}"
+
+
+def majority(findings: Findings, counts: Counts) -> str:
+    if findings.majority.patients is not None:
+        return (
+            f"three or more sites that hold more than {100 * findings.majority.patients:g}% of the patients"
+        )
+    eligible = plural(counts.roster - counts.ineligible, "eligible site")
+    return f"at least {counts.assumed} of the {eligible}" if counts.assumed else f"most of the {eligible}"
+
+
+def agreed_on(findings: Findings) -> str:
+    if isinstance(findings.agree_on, tuple):
+        return listing(findings.agree_on)
+    several_terms = any(target.screened_on for target in findings.targets)
+    return "the whole model" if findings.agree_on == "model" and several_terms else "this effect"
+
+
+def attendance(target: Target) -> str:
+    counts = target.counts
+    if counts is None or counts.contributing == counts.roster:
+        return ""
+    text = f"Of {plural(counts.roster, 'site')}, {counts.contributing} contributed to {target.name}."
+    if counts.ineligible:
+        text += f" Outside the count, on size or case mix alone: {counts.ineligible}."
+    if counts.missing:
+        text += f" Missing for other reasons: {counts.missing}."
+        if counts.required and counts.required > 0:
+            text += f" A missing site may be one that agrees, so only {counts.required} contributors need to."
+    return text
+
+
+def tipping_point(target: Target) -> str:
+    if target.interval is None or not target.curve:
+        return ""
+    if target.tipping_point is None:
+        return "No assumption about how many sites agree would exclude no effect."
+    most, eligible = target.tipping_point, target.curve[0].agreeing + target.curve[0].may_differ
+    if not excludes_no_effect(target):
+        needed = f"at most {most} of the {eligible} sites could be wrong" if most else "every site agreed"
+        return f"No effect would be excluded only if {needed}, which this study did not assume."
+    if most == target.curve[0].may_differ:
+        return (
+            f"The finding stands even if {most} of the {eligible} sites {'is' if most == 1 else 'are'} wrong, "
+            "the most that a majority allows."
+        )
+    return f"Up to {most} of the {eligible} sites may be wrong; with {most + 1}, the finding is lost."
+
+
+def other_targets(findings: Findings) -> str:
+    targets = findings.targets
+    if len(targets) < 2:
+        return ""
+    clear = [target.name for target in targets if excludes_no_effect(target)]
+    text = f"Of {len(targets)} targets, {len(clear) or 'none'} "
+    text += "exclude no effect" if len(clear) > 1 else "excludes no effect"
+    text += f": {listing(clear)}." if clear else "."
+    for status, label in STATUSES.items():
+        if names := [target.name for target in targets if target.status == status]:
+            text += f" {label.capitalize()}: {'all' if len(names) == len(targets) else listing(names, 4)}."
+    if clear and not findings.simultaneous:
+        text += " Each interval holds on its own, with no allowance for the number of targets."
+    return text
+
+
+def opening(findings: Findings) -> list[str]:
+    """The first target stands for the study."""
+    if not findings.targets:
+        return ["Too few sites contributed, so there is no result."]
+    first = findings.targets[0]
+    sentences = [
+        finding(findings, first),
+        f"{assumption(findings, first)} {attendance(first)}".strip(),
+        tipping_point(first),
+        other_targets(findings),
+    ]
+    return list(filter(None, sentences))
+
+
+def without_majority(findings: Findings) -> list[str]:
+    """What "no majority" means, and what to do next; empty if every target has one."""
+    failed = [target for target in findings.targets if target.status == "no_majority"]
+    if not failed:
+        return []
+    terms = list(dict.fromkeys(term for target in failed for term in target.terms_at_fault))
+    sentences = [NO_MAJORITY]
+    if terms:
+        sentences.append(f"Sites disagree on {listing(terms)}.")
+    narrower = (
+        'If only adjusters differ, set agree_on = "target", or list the terms that must agree, and report '
+        "that as a re-analysis. "
+    )
+    maximin = (
+        'If sites truly differ, analysis = "maximin" fits a linear model that does well in every mixture '
+        "of them."
+    )
+    return [*sentences, narrower * any(target.screened_on for target in failed) + maximin]
+
+
+def apart(findings: Findings) -> dict[str, list[str]]:
+    """Sites that can belong to no majority for some target, with the terms on which they depart."""
+    terms: dict[str, dict[str, None]] = defaultdict(dict)
+    for target in findings.targets:
+        for standing in target.sites:
+            if target.status == "ok" and standing.plausible is False:
+                terms[standing.name] |= dict.fromkeys(standing.departs_on)
+    return {site: list(departures) for site, departures in terms.items()}
+
+
+def who_stands_apart(findings: Findings) -> str:
+    judged = (
+        site.plausible is not None for target in findings.targets if target.interval for site in target.sites
+    )
+    if not any(judged):
+        return ""
+    sites = list(apart(findings))
+    if findings.only_site:
+        verb = "stands apart: it fits no" if sites else "is not shown to stand apart from the"
+        return f"{findings.only_site} {verb} majority of sites."
+    if not sites:
+        return "No site is shown to stand apart from the majority."
+    verbs = "stands apart and fits" if len(sites) == 1 else "stand apart and fit"
+    return f"{plural(len(sites), 'site')} {verbs} no majority: {listing(sites)}."
+
+
+def why_absent(site: SiteReport) -> str:
+    return f"Declined: {REASONS[site.reason]}" if site.reason else "Absent: no answer before the round closed"
+
+
+def cautions(findings: Findings) -> list[str]:
+    used = [site for site in findings.sites if site.status == "ok"]
+    tests = {s.name: s.proportional_hazards_p for s in used if s.proportional_hazards_p is not None}
+    flagged = {
+        "Many eligible patients were lost to missing values at {}.": [
+            site.name for site in used if site.flow and site.flow.heavy_loss
+        ],
+        "Hazards may not be proportional at {} (p < 0.05, corrected for the number of sites shown).": [
+            name for name, p in tests.items() if p < 0.05 / len(tests)
+        ],
+        "The search reached its work limit for {}: the interval is valid, and may be longer than need be.": [
+            target.name for target in findings.targets if target.interval and not target.exact
+        ],
+    }
+    return [sentence.format(listing(names, 4)) for sentence, names in flagged.items() if names]
+
+
+def has_two_intervals(findings: Findings) -> bool:
+    return findings.analysis != "maximin" and any(t.interval and t.resampled for t in findings.targets)
+
+
+def about_groups(target: Target) -> str:
+    return f"Groups for {target.name}. They were chosen after the fact, so their intervals only describe."
+
+
+def about_maximin(findings: Findings) -> str:
+    if (model := findings.maximin) is None:
+        return ""
+    return (
+        f"The maximin model has a ridge penalty of {model.ridge:g}, a worst-case explained variance of "
+        f"{model.reward:.3g} and an instability of {model.instability:.2g} (above 0.5, its weights move "
+        "easily with the data)."
+    )
