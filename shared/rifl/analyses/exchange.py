@@ -9,7 +9,6 @@ from rifl.analyses.findings import INELIGIBLE
 from rifl.analyses.steps import Minimums, Transcript
 from rifl.arrays import Bools, Floats
 from rifl.errors import InputError
-from rifl.inference.inputs import Assumption, Majority
 from rifl.models.blocks import centre_of
 from rifl.protocol.documents import Message
 from rifl.protocol.outbound import Answer, Shared
@@ -69,7 +68,7 @@ def rare_columns(x: Floats, minimums: Minimums) -> Bools:
 
 
 def dominated(contributions: Floats) -> Bools:
-    """For each row of non-negative terms: whether two patients make up most of its sum, or it is undefined."""
+    """For each row of non-negative terms: whether two patients make most of its sum, or it is undefined."""
     largest = np.partition(contributions, -2, axis=-1)[..., -2:].sum(axis=-1)
     return np.asarray(~(largest <= DOMINANT_SHARE * contributions.sum(axis=-1)))
 
@@ -96,10 +95,6 @@ def is_combination(study: Study, name: str) -> bool:
 
 def level_of_each(study: Study) -> float:
     return study.alpha / (len(target_names(study)) if study.simultaneous else 1)
-
-
-def assumption_of(study: Study, alpha: float) -> Assumption:
-    return Assumption(Majority(**study.majority.model_dump()), study.agree_on, alpha)
 
 
 def ineligible(site: str, transcript: Transcript) -> bool:

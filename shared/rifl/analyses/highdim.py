@@ -1,16 +1,16 @@
 """High-dimensional RIFL: debiased lasso estimates, then the debiased distance between each pair of sites."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from rifl.analyses import exchange, lasso_site
+from rifl.analyses import exchange, lasso_site, regression
 from rifl.analyses.disclosure import require_size
 from rifl.analyses.exchange import expect, require, summaries
 from rifl.analyses.findings import INELIGIBLE, Conclusion
 from rifl.analyses.steps import Release, Role, Step, Transcript
 from rifl.arrays import Floats
-from rifl.inference.engine import infer
 from rifl.inference.inputs import Evidence, Extras
 from rifl.models.debiasing import debias, shared_bias
 from rifl.models.lasso import fit_lasso
@@ -83,12 +83,14 @@ def _fits(note: Slopes, terms: int) -> bool:
 
 
 def conclude(study: Study, roster: Sequence[str], transcript: Transcript, seed: int) -> Conclusion:
+    from rifl.inference.engine import infer  # a site never needs it
+
     effects, compared = summaries(transcript[0], Effects), summaries(transcript[1], Distances)
     logistic, terms = study.model.family == "logistic", len(study.model.terms)
     sizes = np.array([effects[site].n if site in effects else np.nan for site in roster])
     bias = np.array([shared_bias(n, terms, logistic=logistic) for n in sizes])
     distances = _distances(roster, compared, sizes) if study.agree_on == "model" else None
-    assumption = exchange.assumption_of(study, exchange.level_of_each(study))
+    assumption = replace(regression.assumption(study), alpha=exchange.level_of_each(study))
 
     targets = []
     for name in exchange.target_names(study):
@@ -114,7 +116,7 @@ def conclude(study: Study, roster: Sequence[str], transcript: Transcript, seed: 
         (target,) = infer(evidence, None, assumption, seed, Extras(resamples=study.resamples))
         kind = "combination" if exchange.is_combination(study, name) else "coefficient"
         targets.append(target.model_copy(update={"kind": kind}))
-    return Conclusion("odds ratio" if logistic else "difference", tuple(targets))
+    return Conclusion(regression.MEASURES[study.model.family], tuple(targets))
 
 
 def _distances(

@@ -125,7 +125,7 @@ def _describe(step: Step, sample: Sample) -> Release:
 
 def _in_range(predictions: Floats) -> bool:
     """Their fourth powers must fit in a message."""
-    return bool(np.abs(predictions).max() < 1e7)
+    return bool(np.abs(predictions).max() < 1e12)
 
 
 def _correct(step: Step, sample: Sample) -> Release:

@@ -24,7 +24,7 @@ class MaximinModel(Message):
     """By target: the confidence set, whose outer ends are the interval."""
 
     def predict(self, data: Any) -> "Floats":
-        """Outcomes for a matrix in the order of `terms`, or a data frame or mapping with a column per term."""
+        """Outcomes for a matrix in the order of `terms`, or a frame or mapping with a column per term."""
         import numpy as np
 
         try:

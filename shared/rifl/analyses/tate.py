@@ -9,14 +9,13 @@ from typing import cast
 
 import numpy as np
 
-from rifl.analyses import exchange
+from rifl.analyses import exchange, regression
 from rifl.analyses.disclosure import require_size, screen_terms
 from rifl.analyses.exchange import all_of_length, expect, require, summaries
 from rifl.analyses.findings import Conclusion
 from rifl.analyses.steps import Release, Role, Step, Transcript
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
-from rifl.inference.engine import infer
 from rifl.inference.inputs import Evidence, Extras
 from rifl.models.sample import Sample
 from rifl.models.treatment import augment, describe_target, outcome_models
@@ -36,6 +35,7 @@ from rifl.protocol.study import Study
 
 TARGET_NAME = "treatment effect"
 EFFECTIVE_ARM = 20  # patients, after weighting; with fewer, the normal interval fails
+OVERLAP = {"effective_size", "effective_treated", "effective_untreated", "extreme_propensities"}
 STEEPEST = 6  # standard deviation of a model's log odds over the target's patients
 
 
@@ -177,6 +177,16 @@ def _fits(note: TargetMeans, terms: int) -> bool:
 
 
 def conclude(study: Study, roster: Sequence[str], transcript: Transcript, seed: int) -> Conclusion:
+    from rifl.inference.engine import infer  # a site never needs it
+
+    evidence, extras = gather(study, roster, transcript), Extras(resamples=study.resamples)
+    targets = infer(evidence, None, regression.assumption(study), seed, extras)
+    effects = summaries(transcript[-1], TreatmentEffect)
+    return Conclusion("difference", targets, {s: e.model_dump(include=OVERLAP) for s, e in effects.items()})
+
+
+def gather(study: Study, roster: Sequence[str], transcript: Transcript) -> Evidence:
+    """Each source's estimate, and the covariance that they owe to sharing one target sample."""
     sources = [site for site in roster if site != study.target_site]
     target = next(iter(summaries(transcript[-2], TargetMoments).values()), None)
     effects = summaries(transcript[-1], TreatmentEffect)
@@ -191,7 +201,7 @@ def conclude(study: Study, roster: Sequence[str], transcript: Transcript, seed: 
             # Proportional to the information, but free of the outcomes.
             weights[row] = 1 / (1 / effect.effective_treated + 1 / effect.effective_untreated)
     sizes = {site: s.n for site, s in (summaries(transcript[0], Headcount) | effects).items()}
-    evidence = Evidence(
+    return Evidence(
         sites=sources,
         terms=[TARGET_NAME],
         estimates=values[:, None],
@@ -202,10 +212,6 @@ def conclude(study: Study, roster: Sequence[str], transcript: Transcript, seed: 
         weights=weights,
         shared=loadings @ covariance @ loadings.T,
     )
-    assumption = exchange.assumption_of(study, study.alpha)
-    targets = infer(evidence, None, assumption, seed, Extras(resamples=study.resamples))
-    overlap = {"effective_size", "effective_treated", "effective_untreated", "extreme_propensities"}
-    return Conclusion("difference", targets, {s: e.model_dump(include=overlap) for s, e in effects.items()})
 
 
 def _is_treatment(study: Study, term: Term) -> bool:

@@ -64,8 +64,8 @@ class RegressionSummary(Message):
 
 
 # The other analyses. A symmetric matrix travels as its lower triangle.
-Number = Annotated[float, Field(ge=-1e30, le=1e30)]
-Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
+Number = Annotated[float, Field(ge=-1e50, le=1e50)]
+Positive = Annotated[float, Field(ge=1e-50, le=1e50)]
 Numbers = Annotated[tuple[Number, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
 Triangle = Annotated[tuple[Numbers, ...], Field(max_length=limits.SITES + limits.TERMS)]
 Size = Annotated[Count, Field(ge=2)]
