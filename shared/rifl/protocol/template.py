@@ -1,0 +1,57 @@
+"""A study to start from."""
+
+TEMPLATE = """\
+## A RIFL study. It is data: nothing in it is ever evaluated.
+## Lines with one # are optional settings. Try it on a file with: rifl-agent fit study.toml data.csv
+
+name = "Death after stroke"
+# description = "Shown to each hospital before it approves."
+# dataset = "default"             # the alias that each site maps to its own data
+# sites = ["Aarhus", "Bern", "Cork", "Delft", "Essen"]   # by default, every enrolled site
+
+## Rows must meet every criterion. `min` and `max` are inclusive.
+# include = [{ column = "AGE", min = 18 }, { column = "STYPE", one_of = ["TACS", "PACS", "POCS"] }]
+
+## What to report; by default, every term. Terms are named AGE, RXASP=Y, log(RSBP) and RXASP=Y:AGE.
+# targets = ["RXASP=Y", { name = "Twenty years older", weights = { AGE = 2 } }]
+
+## What is assumed: by default, more than half the sites share the whole model.
+# majority = { share = 0.8 }      # or `sites` for a count, or `patients` for a share of patients
+# agree_on = "model"              # or "target", or a list of terms
+# alpha = 0.05
+# simultaneous = false            # true: the intervals hold together
+
+# deadline = "7d"                 # for each round, in s, m, h or d
+# quorum = 3                      # replies needed by then; by default, more than half
+# share_estimates = false         # true: each site sees the others' estimates
+
+[model]
+family = "cox"                    # or "logistic", "risk_ratio", "poisson", "gaussian"
+covariates = [
+  ## The reference level comes first. A value that is no level stops the site's fit.
+  { column = "RXASP", type = "categorical", levels = ["N", "Y"] },
+  ## Per decade. `range` holds the plausible values, and catches a wrong unit.
+  { column = "AGE", type = "numeric", center = 70, scale = 10, range = [16, 110] },
+  ## Transforms are log, log1p, log2, log10, sqrt, square and inverse.
+  # { column = "RSBP", type = "numeric", transform = "log", range = [50, 300] },
+  ## Bands include their lower end: <6, [6,24) and >=24.
+  # { column = "RDELAY", type = "numeric", cuts = [6, 24] },
+]
+# interactions = [["RXASP", "AGE"]]
+# strata = "STYPE"                # Cox only
+# ties = "efron"                  # Cox only; or "breslow"
+# offset = { column = "DAYS", transform = "log" }   # exposure, for Poisson rates
+# weights = "WEIGHT"
+# cluster = "WARD"
+# patient = "PATIENT"             # where a patient may have several rows
+# estimator = "ml"                # plain maximum likelihood, as in R; the default is bias-reduced
+# variance = "sandwich"           # or "model", or "robust"; the default suits the family
+
+[model.outcome]
+column = "DIED"
+time = "TD"                       # Cox only; or give `start_date` and `end_date` columns
+# event_value = "1"
+# non_event_value = "0"
+# horizon = 180                   # censor follow-up here
+# entry = "ENTRY"                 # delayed entry, or the start of a start-stop row
+"""

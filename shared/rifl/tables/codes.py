@@ -1,0 +1,50 @@
+"""Matching cells to a few known values, however the cells spell them."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Generic, TypeVar
+
+from rifl.tables.request import fold
+from rifl.tables.settings import MISSING, Settings
+
+Meaning = TypeVar("Meaning")
+
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,3})?", re.ASCII)
+TRUTH = {"true": Decimal(1), "false": Decimal(0)}
+
+
+def loosely(text: str) -> Decimal | str:
+    """The same for `1`, `1.0` and `TRUE`, and for `Male` and `MALE`."""
+    folded = fold(text)
+    return Decimal(folded.replace(",", ".")) if _NUMBER.fullmatch(folded) else TRUTH.get(folded, folded)
+
+
+class Lookup(Generic[Meaning]):
+    """Finds a text as written or, where that leaves no doubt, loosely."""
+
+    def __init__(self, meanings: Mapping[str, Meaning]) -> None:
+        self.exact = meanings
+        self._loose: dict[Decimal | str, Meaning | None] = {}
+        for text, meaning in meanings.items():
+            key = loosely(text)
+            self._loose[key] = meaning if self._loose.get(key, meaning) == meaning else None
+
+    def get(self, text: str) -> Meaning | None:
+        return self.exact[text] if text in self.exact else self._loose.get(loosely(text))
+
+
+class Codebook:
+    """The owner's settings, by column."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.missing = Lookup(dict.fromkeys((*MISSING, *settings.missing), True))
+        self._codes = {fold(name): Lookup(codes) for name, codes in settings.codes.items()}
+        self._factors = {fold(name): factor for name, factor in settings.multiply.items()}
+        self._none: Lookup[str] = Lookup({})
+
+    def codes(self, name: str) -> Lookup[str]:
+        return self._codes.get(fold(name), self._none)
+
+    def factor(self, name: str) -> float:
+        return self._factors.get(fold(name), 1)

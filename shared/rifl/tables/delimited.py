@@ -1,0 +1,153 @@
+"""CSV and TSV, a block at a time, so that memory does not grow with the columns left unread.
+
+Polars parses a block that is plainly rectangular. It misreads ragged rows and stray quotes without a word
+when it skips columns, so any other block goes to the `csv` module, which also knows line numbers.
+"""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+import charset_normalizer
+import numpy as np
+import polars as pl
+
+from rifl.errors import InputError
+from rifl.tables.request import HEADER_ROWS, Batch, Request
+
+BLOCK = 2**22
+SEPARATORS = (",", ";", "\t", "|")
+# A few accents among many digits cannot tell one code page from another, so only the commonest is offered.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+
+
+def read_delimited(path: Path, request: Request) -> Iterator[Batch]:
+    origin, settings = request.origin, request.settings
+    origin.unit = "line"
+    encoding = settings.encoding or _detect(path)
+    if encoding == "cp1252" and not settings.encoding:
+        origin.assumed_encoding = encoding
+    with path.open(encoding=encoding, errors="replace") as stream:
+        head = [line.removeprefix("\ufeff") for line in islice(stream, HEADER_ROWS)]
+        separators = [settings.separator] if settings.separator else SEPARATORS
+        (origin.separator, line), header = request.find_header(_candidates(head, separators))
+        parser = _Parser(request, header, line)
+        yield parser.parse("".join(head[line:]) + _block(stream), stream)
+        while text := _block(stream):
+            yield parser.parse(text, stream)
+
+
+def _detect(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(2**18)
+    whole_lines = head.rpartition(b"\n")[0] or head
+    match = charset_normalizer.from_bytes(whole_lines, cp_isolation=ENCODINGS, threshold=1).best()
+    return match.encoding if match else "utf_8"
+
+
+def _block(stream: TextIO) -> str:
+    return stream.read(BLOCK) + stream.readline()
+
+
+def _candidates(head: list[str], separators: Sequence[str]) -> Iterator[tuple[tuple[str, int], list[str]]]:
+    for separator in separators:
+        rows = csv.reader(head, delimiter=separator, skipinitialspace=True)
+        try:
+            for row in rows:
+                yield (separator, rows.line_num), row
+        except csv.Error:  # under the wrong separator, a long line is one oversized field
+            continue
+
+
+class _Parser:
+    def __init__(self, request: Request, header: Sequence[str], line: int) -> None:
+        self.origin = request.origin
+        self.skipped = frozenset(request.settings.skip_lines)
+        self.positions = request.locate(header)
+        self.separator = self.origin.separator
+        self.line = line  # the last that was read
+        self.named = max(position for position, name in enumerate(header, start=1) if name.strip())
+        self.width = len(header)
+        self.settled = False  # the first row may differ from the header by separators at its end
+
+    def parse(self, text: str, rest: TextIO) -> Batch:
+        return self._rectangular(text) or self._irregular(text, rest)
+
+    def _rectangular(self, text: str) -> Batch | None:
+        data = text.encode()
+        separator = self.separator.encode()
+        marks = data.translate(None, bytes(set(range(256)) - set(separator + b'"\n')))
+        if b'"' in marks:
+            if b' "' in data:
+                return None
+            marks = marks.replace(b'""', b"")
+        row = separator * (self.width - 1) + b"\n"
+        if not data.endswith(b"\n"):
+            marks += b"\n"
+        count = len(marks) // len(row)
+        if not data or self.width > self.named or marks != row * count:
+            return None
+        try:
+            frame = pl.read_csv(
+                data,
+                has_header=False,
+                separator=self.separator,
+                schema=dict.fromkeys(map(str, range(self.width)), pl.String),
+                columns=sorted(set(self.positions.values())),
+            )
+        except pl.exceptions.PolarsError:
+            return None
+        if frame.height != count:
+            return None
+        lines = np.arange(self.line + 1, self.line + count + 1)
+        self.line += count
+        self.settled = True
+        empty = self._empty_rows(frame, text)
+        if empty:
+            kept = np.delete(np.arange(count), empty)
+            frame, lines = frame[kept], lines[kept]
+        columns = frame.to_dict()
+        return Batch(lines, {name: columns[str(position)] for name, position in self.positions.items()})
+
+    def _empty_rows(self, frame: pl.DataFrame, text: str) -> list[int]:
+        suspects = ((frame.to_series().fill_null("") < "!").arg_true()).to_list()  # empty, or led by a space
+        rows = text.split("\n") if suspects else []
+        return [row for row in suspects if not rows[row].strip(f'{self.separator} \t"')]
+
+    def _irregular(self, text: str, rest: TextIO) -> Batch:
+        count = text.count("\n") + (not text.endswith("\n"))
+        # A quoted line break may carry the last row past the block.
+        source = chain(io.StringIO(text), rest)
+        reader = csv.reader(source, delimiter=self.separator, skipinitialspace=True, strict=True)
+        rows, lines, start = [], [], self.line
+        try:
+            for row in reader:
+                line, self.line = self.line + 1, start + reader.line_num
+                if line not in self.skipped and "".join(row).strip():
+                    self._check_width(row, line)
+                    rows.append(row)
+                    lines.append(line)
+                if reader.line_num >= count:
+                    break
+        except csv.Error as error:
+            raise InputError(
+                f"{self.origin.at(self.line + 1)}: a quoted cell does not end properly ({error}). "
+                "Close its quotes, and double any quote inside it."
+            ) from None
+        columns = list(zip(*rows, strict=True)) or [()] * self.width
+        cells = {name: pl.Series(columns[at], dtype=pl.String) for name, at in self.positions.items()}
+        return Batch(np.array(lines, dtype=np.int64), cells)
+
+    def _check_width(self, row: list[str], line: int) -> None:
+        if not self.settled and len(row) >= self.named and not "".join(row[self.named :]).strip():
+            self.width = len(row)
+        self.settled = True
+        if len(row) != self.width:
+            raise InputError(
+                f"{self.origin.at(line)} has {len(row)} cells where {self.width} are expected. "
+                f"Put quotes round any cell that holds {self.separator!r}; if the line is not data, "
+                f"remove it or set `skip_lines = [{line}]`."
+            )

@@ -1,0 +1,179 @@
+"""Reading the wanted columns of a file or a query. Every fault is an `InputError` that names its place."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import polars as pl
+
+from rifl.arrays import Floats
+from rifl.errors import InputError
+from rifl.tables import PARQUET, SPREADSHEETS, STATISTICAL
+from rifl.tables.binary import read_parquet, read_spreadsheet, read_statistical
+from rifl.tables.codes import Codebook
+from rifl.tables.database import read_database
+from rifl.tables.delimited import read_delimited
+from rifl.tables.numbers import NumberReader, as_text
+from rifl.tables.request import Batch, Origin, Request
+from rifl.tables.settings import Settings
+from rifl.tables.table import Table, Text
+
+_READERS = {
+    **dict.fromkeys(SPREADSHEETS, read_spreadsheet),
+    **dict.fromkeys(PARQUET, read_parquet),
+    **dict.fromkeys(STATISTICAL, read_statistical),
+}
+
+
+def read_table(
+    path: Path,
+    *,
+    numbers: Sequence[str] = (),
+    text: Sequence[str] = (),
+    optional: Collection[str] = (),
+    settings: Settings | None = None,
+    digest: bool = False,
+) -> Table:
+    """Read a file of the kind that its suffix shows. `optional` names wanted columns that it may lack."""
+    request = _request(str(path), numbers, text, optional, settings)
+    reader = _READERS.get(path.suffix.lower(), read_delimited)
+    try:
+        with path.open("rb") as file, ThreadPoolExecutor(1) as aside:
+            hashing = aside.submit(hashlib.file_digest, file, "sha256") if digest else None
+            table = _collect(reader(path, request), request, numbers, text)
+            request.origin.digest = hashing.result().hexdigest() if hashing else ""
+            return table
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
+    except UnicodeError as error:
+        raise InputError(f"Cannot decode {path}: {error}. Set `encoding`, or save it as UTF-8.") from None
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"Cannot read {path}: {cause}. Export it again, as numbers, text and dates."
+        ) from None
+
+
+def read_query(
+    url: str,
+    query: str,
+    folder: Path,
+    *,
+    numbers: Sequence[str] = (),
+    text: Sequence[str] = (),
+    settings: Settings | None = None,
+    digest: bool = False,
+) -> Table:
+    """Read the result of one SELECT. The path of an SQLite database is relative to `folder`."""
+    request = _request("The query's result", numbers, text, (), settings)
+    return _collect(read_database(url, query, folder, request, digest), request, numbers, text)
+
+
+def _request(
+    name: str,
+    numbers: Sequence[str],
+    text: Sequence[str],
+    optional: Collection[str],
+    settings: Settings | None,
+) -> Request:
+    return Request(Origin(name), settings or Settings(), [*text, *numbers], optional, {*numbers} - {*text})
+
+
+def _collect(
+    batches: Iterator[Batch], request: Request, numbers: Sequence[str], text: Sequence[str]
+) -> Table:
+    origin, settings = request.origin, request.settings
+    codebook = Codebook(settings)
+    reader = NumberReader(origin, settings, codebook)
+    dictionary = _Dictionary()
+    # Buffers grow in place, where joining arrays at the end would hold every column twice.
+    lines = bytearray()
+    buffers: dict[str, bytearray] = defaultdict(bytearray)
+    with closing(cast(Generator[Batch], batches)):
+        for batch in batches:
+            batch = _without(batch, settings.skip_lines)
+            numbers = [name for name in dict.fromkeys(numbers) if name in batch.cells]
+            lines += batch.lines.data
+            for name, values in reader.read(batch, numbers).items():
+                buffers[name] += values.data
+            dictionary.add({name: batch.cells[name] for name in text if name in batch.cells})
+    columns: dict[str, Floats] = {name: np.frombuffer(buffers[name]) for name in numbers}
+    table = Table(origin, settings, codebook, np.frombuffer(lines, np.int64), columns, dictionary.columns())
+    _refuse_totals(table)
+    _refuse_undecoded(table, dictionary.undecoded)
+    return table
+
+
+def _without(batch: Batch, lines: Sequence[int]) -> Batch:
+    if not lines or (kept := ~np.isin(batch.lines, lines)).all():
+        return batch
+    return Batch(batch.lines[kept], {name: cells.filter(kept) for name, cells in batch.cells.items()})
+
+
+class _Dictionary:
+    """Keeps text columns as codes into one list of values."""
+
+    def __init__(self) -> None:
+        self.undecoded = False
+        self._values = [pl.Series(dtype=pl.String)]
+        self._size = 0
+        self._codes: dict[str, bytearray] = {}
+
+    def add(self, columns: dict[str, pl.Series]) -> None:
+        if not columns:
+            return
+        values, codes = _encode(pl.concat([as_text(cells) for cells in columns.values()]).fill_null(""))
+        for name, row in zip(columns, np.split(codes + self._size, len(columns)), strict=True):
+            self._codes.setdefault(name, bytearray()).extend(row.data)
+        self._values.append(values)
+        self._size += len(values)
+
+    def columns(self) -> dict[str, Text]:
+        values, merged = _encode(pl.concat(self._values).str.strip_chars())
+        self.undecoded = values.str.contains("\ufffd", literal=True).any()
+        columns = {}
+        for name in list(self._codes):
+            codes = merged[np.frombuffer(self._codes.pop(name), np.uint32)]
+            used = np.zeros(len(values), dtype=np.bool_)
+            used[codes] = True
+            columns[name] = Text(values.filter(used), (np.cumsum(used, dtype=np.uint32) - 1)[codes])
+        return columns
+
+
+def _encode(cells: pl.Series) -> Text:
+    coded = cells.cast(pl.Categorical(pl.Categories.random()))
+    codes = coded.to_physical().to_numpy()
+    example = np.zeros(int(codes.max()) + 1 if len(codes) else 0, dtype=np.int64)
+    example[codes] = np.arange(len(codes))
+    return Text(coded.gather(example).cast(pl.String), codes)
+
+
+def _refuse_totals(table: Table) -> None:
+    """A row of totals would pass for one enormous patient."""
+    given = [values for values in table.numbers.values() if len(values) and not np.isnan(values[-1])]
+    if given and all(_is_total(values) for values in given):
+        raise InputError(
+            f"{table.at(-1)} holds the totals of the rows above it. "
+            f"Remove it, or set `skip_lines = [{table.lines[-1]}]`."
+        )
+
+
+def _is_total(values: Floats) -> bool:
+    above = np.nan_to_num(values[:-1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        close = abs(above.sum() - values[-1]) < 1e-4 * abs(values[-1])
+    return bool(close and abs(values[-1]) > np.abs(above).max() and np.count_nonzero(above) >= 5)
+
+
+def _refuse_undecoded(table: Table, undecoded: bool) -> None:
+    for name, (values, codes) in table.text.items() if undecoded else ():
+        if (rows := values.str.contains("\ufffd", literal=True).to_numpy()[codes]).any():
+            raise InputError(
+                f"{table.at(rows.argmax(), name)} has a character that cannot be decoded. "
+                'Save the file as UTF-8, or set `encoding`, as in "cp1250".'
+            )

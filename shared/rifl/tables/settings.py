@@ -1,0 +1,42 @@
+"""What the owner of a table may say about it. A clean table needs none of this."""
+
+import io
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from rifl.protocol.documents import Message, Name
+
+Cell = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+MISSING = ("", "NA", "NaN", "NULL", ".", "?")
+
+
+class Settings(Message):
+    columns: dict[Name, Name] = {}
+    """The local name of each column that the study calls something else."""
+    codes: dict[Name, dict[str, Cell]] = {}
+    """By the study's column: what each local code stands for. An empty text stands for a missing value."""
+    multiply: dict[Name, Annotated[float, Field(gt=0)]] = {}
+    """By the study's column: the factor from local units to the study's."""
+    missing: tuple[Cell, ...] = ()
+    """Further ways of writing a missing value, in any column."""
+    encoding: str | None = None
+    separator: str | None = Field(default=None, pattern=r"^[\t !#-~]$")
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    """As for `strftime`, or "days" for dates that are counts of days."""
+    sheet: str | None = None
+    skip_lines: tuple[int, ...] = ()
+    """Lines that are not data, such as units or totals. The file's first line is 1."""
+    value_labels: bool | None = None
+    """Whether a labelled Stata or SPSS value stands for its label or its code; by default, either."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str | None) -> str | None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding=encoding or "utf-8")
+        except LookupError:
+            raise ValueError('unknown encoding; write a name such as "utf-8" or "cp1250"') from None
+        return encoding

@@ -1,0 +1,126 @@
+"""The wanted columns of a table, in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rifl.arrays import Floats, Ints
+from rifl.errors import InputError
+from rifl.tables.codes import Codebook, Lookup
+from rifl.tables.dates import readings
+from rifl.tables.request import Origin, shown
+from rifl.tables.settings import Settings
+
+ABSENT = -1  # the level, or group, of a missing value
+UNKNOWN = -2  # of a value that is no level
+
+
+class Text(NamedTuple):
+    """Row i holds `values[codes[i]]`. Values have no outer spaces, and an empty cell is ""."""
+
+    values: pl.Series
+    codes: NDArray[np.uint32]
+
+
+@dataclass(frozen=True)
+class Table:
+    """An optional column that the table lacks is in neither `numbers` nor `text`."""
+
+    origin: Origin
+    settings: Settings
+    codebook: Codebook
+    lines: Ints  # where each row is in its source
+    numbers: dict[str, Floats]  # NaN is a missing value
+    text: dict[str, Text]
+
+    def at(self, row: int | np.integer, column: str = "") -> str:
+        """A cell's place, to begin a message."""
+        return self.origin.at(self.lines[row], column)
+
+    def cell(self, row: int | np.integer, name: str) -> str:
+        values, codes = self.text[name]
+        return str(values[int(codes[row])])
+
+    def strings(self, name: str) -> list[str]:
+        values, codes = self.text[name]
+        return values.gather(codes).to_list()
+
+    def levels(self, name: str, levels: Sequence[str]) -> NDArray[np.int16]:
+        """Each row's index in `levels`, or ABSENT, or UNKNOWN."""
+        values, codes = self.text[name]
+        wanted = Lookup({level: index for index, level in enumerate(levels)})
+        recoded = self.codebook.codes(name)
+        labels = Lookup({} if self.settings.value_labels is False else self.origin.labels.get(name, {}))
+
+        def plain(text: str) -> int:
+            if text in self.codebook.missing.exact and text not in wanted.exact:
+                return ABSENT
+            index = wanted.get(text)
+            return index if index is not None else ABSENT if self.codebook.missing.get(text) else UNKNOWN
+
+        def level(text: str) -> int:
+            label = labels.get(text)
+            for spelling in (text,) if label is None else (text, label):
+                if (meaning := recoded.get(spelling)) is not None:
+                    return plain(meaning.strip())
+            if label is None:
+                return plain(text)
+            by_code, by_label = plain(text), plain(label.strip())
+            if self.settings.value_labels or by_code in (UNKNOWN, by_label):
+                return by_label
+            if by_label < 0 or by_code == ABSENT:
+                return by_code
+            raise InputError(
+                f"{self.origin}, column {name}: the value {text} has the label {shown(label)}, and each is a "
+                "level of the study. Set `value_labels = true` to read labels, or `false` to read values."
+            )
+
+        return np.array([level(text) for text in values.to_list()], dtype=np.int16)[codes]
+
+    def identities(self, name: str) -> pl.Series:
+        """For each of a column's values, the one spelling of what it identifies; null if it is missing."""
+        values = self.text[name].values
+        if (recoded := self.codebook.codes(name)).exact:
+            meanings = [(text, recoded.get(text)) for text in values.to_list()]
+            values = pl.Series([text if new is None else new for text, new in meanings], dtype=pl.String)
+        missing = [text.lower() for text in self.codebook.missing.exact]
+        spelling = pl.first().str.normalize("NFKC").str.to_lowercase()
+        whole = spelling.str.replace(r"^0*(\d+)([.,]0+)?$", "$1")
+        known = pl.when(~spelling.is_in(missing) & ~whole.is_in(missing)).then(whole)
+        return values.to_frame().select(known).to_series()
+
+    def groups(self, name: str) -> Ints:
+        """A number for each row, equal where rows hold the same identity; or ABSENT."""
+        ranks = self.identities(name).rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
+        return np.asarray(ranks[self.text[name].codes])
+
+    def days(self, names: Sequence[str]) -> list[Floats]:
+        """Text columns as days since 1970, without the time of day. NaN is a missing value."""
+        cells = pl.concat([self.text[name].values for name in names])
+        present = pl.concat([self.identities(name) for name in names]).is_not_null().to_numpy()
+        starts = np.cumsum([0] + [len(self.text[name].values) for name in names])
+        (form, found), *rivals = readings(cells.filter(present), self.settings.date_format)
+
+        def refuse(wrong: NDArray[np.bool_], cause: str) -> None:
+            flagged = np.zeros(len(cells), dtype=np.bool_)
+            flagged[present] = wrong
+            for name, start in zip(names, starts, strict=False):
+                if (rows := flagged[start + self.text[name].codes]).any():
+                    row = rows.argmax()
+                    raise InputError(f"{self.at(row, name)}: {shown(self.cell(row, name))} {cause}")
+
+        known = "" if np.isnan(found).all() else f" like the others ({form})"
+        refuse(
+            np.isnan(found),
+            f'is not a date{known}. Correct it, or set `date_format`, as in "%d/%m/%y", or to "days" if '
+            "dates are counts of days.",
+        )
+        for other, days in rivals:
+            refuse(days != found, f'has two readings. Set `date_format = "{form}"` or `"{other}"`.')
+        every = np.full(len(cells), np.nan)
+        every[present] = found
+        return [every[start + self.text[name].codes] for name, start in zip(names, starts, strict=False)]

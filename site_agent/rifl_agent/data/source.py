@@ -1,0 +1,30 @@
+"""One `[datasets.ALIAS]` table of a site's configuration."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from rifl.protocol.documents import Name
+from rifl.tables.settings import Settings
+
+
+class Source(Settings):
+    path: Path | None = None
+    """A data file, relative to the site's folder."""
+    url: str | None = Field(default=None, repr=False)
+    url_env: str | None = None
+    """In place of `url`, the environment variable that holds it, so that no password is in the file."""
+    query: str | None = None
+    identifier: Name | None = None
+    """The local column that identifies a patient in every export."""
+    out_of_range: Literal["few_missing", "missing", "refuse"] = "few_missing"
+    """What becomes of implausible values. By default a few count as missing, and more stop the fit."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if [self.path, self.url, self.url_env].count(None) != 2:
+            raise ValueError("give exactly one of `path` (a file), `url` and `url_env` (a database)")
+        if (self.path is None) == (self.query is None):
+            raise ValueError("a database needs a `query`, and a file takes none")
+        return self
