@@ -7,9 +7,9 @@ import numpy as np
 from rifl.analyses import disclosure
 from rifl.analyses.findings import INELIGIBLE, Conclusion, Measure
 from rifl.analyses.steps import Release, Role, Step, Transcript
-from rifl.arrays import Floats
 from rifl.errors import FitError, InputError
 from rifl.inference import inputs
+from rifl.inference.checks import check_site
 from rifl.models.fit import fit
 from rifl.models.sample import Sample
 from rifl.protocol.model import Family, Model
@@ -23,7 +23,7 @@ MEASURES: dict[Family, Measure] = {
     "risk_ratio": "risk ratio",
     "gaussian": "difference",
 }
-LARGEST = 1e60  # of a coefficient, a standard error or its inverse, so that inference cannot overflow
+FEW_EVENTS = 20
 
 
 def schedule(study: Study) -> Sequence[Role]:
@@ -61,14 +61,14 @@ def answer(step: Step, sample: Sample) -> Release:
     if not kept:
         raise FitError("collinear", "No term can be told apart from the others, or from the strata.")
     coef, cov = fitted.coef[kept], fitted.cov[np.ix_(kept, kept)]
-    if fault := _fault(coef, cov):
-        raise FitError("collinear", f"The fit has {fault}. Check the covariates' units, or use fewer terms.")
+    try:
+        check_site(step.site, coef, cov)
+    except InputError as error:
+        raise FitError("collinear", str(error)) from None
 
-    survivors = n - disclosure.patients(sample, sample.y > 0) if model.family == "cox" else 0
-    hidden = model.family == "gaussian" or 0 < survivors < minimums.term_support
     summary = RegressionSummary(
         n=n,
-        events=None if hidden else round(sample.y.sum()),
+        events=_events(sample, model.family, n, minimums.term_support),
         terms=tuple(terms[at].name for at in kept),
         coef=coef.tolist(),
         cov=cov.tolist(),
@@ -88,11 +88,9 @@ def check(study: Study, answer: Answer, shared: Shared | None, earlier: Transcri
         raise InputError(
             f"{site} must give one coefficient, and one covariance row and column, for each term."
         )
-    binary = study.model.family in ("logistic", "risk_ratio") and study.model.patient is None
-    if summary.n < 1 or summary.events == 0 or (binary and (summary.events or 0) >= summary.n):
-        raise InputError(f"{site} gave counts of patients and events from which no model can be fitted.")
-    if fault := _fault(np.array(summary.coef), np.array(summary.cov)):
-        raise InputError(f"{site} gave {fault}.")
+    if summary.n < 1 or summary.events == 0:
+        raise InputError(f"{site} gave a fit without patients, or without events.")
+    check_site(site, np.array(summary.coef), np.array(summary.cov))
 
 
 def conclude(
@@ -130,7 +128,7 @@ def gather(model: Model, roster: Sequence[str], answers: Mapping[str, Answer]) -
         estimates[row, given], covariances[row][np.ix_(given, given)] = summary.coef, summary.cov
         ineligible[row, [position[term] for term, why in summary.omitted.items() if why in INELIGIBLE]] = True
         sizes[row], weights[row] = summary.n, _weight(model, summary)
-        calibrated[row] = _is_calibrated(model, summary)
+        calibrated[row] = _is_calibrated(model, summary, len(roster))
     return inputs.Evidence(
         roster, tuple(position), estimates, covariances, available, ineligible, sizes, weights, calibrated
     )
@@ -155,29 +153,39 @@ def assumption(study: Study) -> inputs.Assumption:
     return inputs.Assumption(majority, study.agree_on, study.alpha, study.simultaneous)
 
 
+def _events(sample: Sample, family: Family, n: int, fewest: int) -> int | None:
+    """None where there is no such count, or where n less the count would give away a small one."""
+    if family == "gaussian":
+        return None
+    if family == "poisson":
+        return round(sample.y.sum())
+    with_event = disclosure.patients(sample, sample.y > 0)
+    if 0 < n - with_event < fewest:
+        return None
+    return round(sample.y.sum()) if family == "cox" else with_event
+
+
 def _weight(model: Model, summary: RegressionSummary) -> float:
-    """A site's information under no effect. Unlike its inverse variance, it does not move with its estimate."""
-    if summary.events is None or model.family == "gaussian":
+    """Nearly the site's information under no effect, which does not move with its estimate as a variance does.
+
+    Sites with few events get less still, since no estimator is free of bias there.
+    """
+    if model.family == "gaussian":
         return summary.n
-    if model.family == "logistic" and model.patient is None:
-        return summary.events * (1 - summary.events / summary.n)
-    return min(summary.events, summary.n)
+    events = min(summary.events or summary.n, summary.n)
+    information = events * (summary.n - events + 1) / summary.n if model.family == "logistic" else events
+    return information**2 / (information + FEW_EVENTS)
 
 
-def _is_calibrated(model: Model, summary: RegressionSummary) -> bool:
-    return True
-
-
-def _fault(coef: Floats, cov: Floats) -> str | None:
-    """What makes these numbers unusable, if anything. Both ends apply the same test."""
-    variances = cov.diagonal()
-    if not ((np.abs(coef) < LARGEST).all() and (np.abs(cov) < LARGEST**2).all()):
-        return "a value that is not finite, or absurdly large"
-    if variances.min() <= LARGEST**-2:
-        return "a variance that is not positive"
-    correlation = cov / np.sqrt(variances * variances[:, None])
-    if np.abs(correlation - correlation.T).max() > 1e-9:
-        return "a covariance that is not symmetric"
-    return (
-        None if np.linalg.eigvalsh(correlation)[0] > 1e-11 else "a covariance that is not positive definite"
-    )
+def _is_calibrated(model: Model, summary: RegressionSummary, sites: int) -> bool:
+    """Whether Wald tests of this site hold their level on the whole vector, and far into the tail."""
+    plain = model.family in ("logistic", "cox") and not (model.variance or model.weights or model.cluster)
+    if plain or (model.variance == "model" and model.family != "gaussian"):
+        return True
+    if model.cluster or model.patient:  # the number of clusters, which decides it, stays at the site
+        return False
+    # The noise in an estimated variance inflates every site's share of the statistic, and the shares add up.
+    terms = len(summary.terms)
+    noisy = model.family == "poisson" or model.variance == "sandwich" or model.weights is not None
+    needed = 5 * terms * (terms * sites) ** 0.5 if noisy else 0
+    return min(summary.n, summary.events or summary.n) >= max(needed, 100)

@@ -42,7 +42,7 @@ class Cox:
         self.efron, self.event = efron, (sample.y > 0)[order]
         self.weights = np.ones(n) if sample.weights is None else sample.weights[order]
         self.offset = None if sample.offset is None else sample.offset[order]
-        self.cluster = None if sample.cluster is None else sample.cluster[order]
+        self.order = order
 
         centre, self.x = centre_of(sample.x), np.empty((n, p))
         position = np.empty_like(order)
@@ -58,7 +58,7 @@ class Cox:
     def spread(self, information: Floats) -> Floats:
         return self._spread  # the information of a column that is constant within strata is only rounding
 
-    def _risk(self, coef: Floats) -> Floats:
+    def risk(self, coef: Floats) -> Floats:
         risk = self.x @ coef
         if self.offset is not None:
             risk += self.offset
@@ -69,47 +69,13 @@ class Cox:
 
     def _sweep(self, coef: Floats, counts: Floats, inverse: Floats) -> tuple[float, Floats, Floats, Floats]:
         clock = (self.time, self.entry, self.by_entry, self.span)
-        return sweep(self.x, self._risk(coef), self.event, counts, *clock, self.efron, inverse)
+        return sweep(self.x, self.risk(coef), self.event, counts, *clock, self.efron, inverse)
 
     def at(self, coef: Floats) -> Point:
         return Point(*self._sweep(coef, self.weights, np.empty((0, 0)))[:3])
 
     def penalty_slope(self, coef: Floats, inverse: Floats) -> Floats:
         return self._sweep(coef, self.weights, inverse)[3]
-
-    def sandwich(self, coef: Floats, inverse: Floats) -> Floats:
-        """Lin and Wei's variance. It is the last use of `x`, which the score residuals overwrite."""
-        risk, dead = self._risk(coef), np.flatnonzero(self.event)
-        times, tie, deaths = np.unique(self.time[dead], return_inverse=True, return_counts=True)
-        # A row is at risk at the event times numbered first, ..., last - 1.
-        first = np.searchsorted(
-            times, self.entry if len(self.entry) else self.time // self.span * self.span, "right"
-        )
-        last = np.searchsorted(times, self.time, "right")
-        gone = (np.arange(len(dead)) - (np.cumsum(deaths) - deaths)[tie]) / deaths[tie] * self.efron
-
-        def over_risk_set(values: Floats) -> Floats:
-            change = np.bincount(last, values, len(times) + 1) - np.bincount(first, values, len(times) + 1)
-            return np.asarray(
-                np.cumsum(change[:0:-1])[::-1][tie] - gone * np.bincount(tie, values[dead])[tie]
-            )
-
-        def over_follow_up(values: Floats) -> Floats:
-            running = np.append(0, np.cumsum(np.bincount(tie, values)))
-            total = running[last] - running[first]
-            total[dead] -= np.bincount(tie, values * gone)[tie]
-            return np.asarray(total)
-
-        at_risk = over_risk_set(risk)
-        hazard = (np.bincount(tie, self.weights[dead]) / deaths)[tie] / at_risk
-        exposure = over_follow_up(hazard)
-        for column in self.x.T:
-            mean = over_risk_set(risk * column) / at_risk
-            observed = self.weights[dead] * (column[dead] - (np.bincount(tie, mean) / deaths)[tie])
-            residual = risk * (over_follow_up(hazard * mean) - column * exposure)
-            residual[dead] += observed
-            column[:] = residual if self.cluster is None else np.bincount(self.cluster, residual, len(column))
-        return np.asarray(inverse @ (self.x.T @ self.x) @ inverse)
 
     def proportional_hazards(self, coef: Floats, inverse: Floats, terms: Bools) -> float | None:
         """The p-value of Grambsch and Therneau's score test that these terms' effects drift with time."""

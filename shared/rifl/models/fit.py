@@ -14,6 +14,7 @@ from rifl.models.newton import Likelihood, Maximum, maximise
 from rifl.models.sample import Sample
 
 Variance = Literal["model", "sandwich", "robust"]
+UNBIASED_FROM = 50_000  # events, past which a Cox fit's depletion bias is too small to be worth finding
 PILOT_FROM, PILOT_STRIDE = 100_000, 23
 
 
@@ -81,6 +82,8 @@ def _fit_glm(sample: Sample, family: str, bias_reduced: bool, variance: Variance
     if variance != "model":
         _require_units(sample, best)
         cov = model.sandwich(best.coef, best.inverse, jackknife=variance == "robust")
+    if variance == "robust":
+        cov = _at_least(cov, model.sandwich_floor(best.coef, best.inverse), best)
     coef, cov = best.coef * unit, _symmetric(cov[1:, 1:] * unit**2)
     intercept = float(origin + coef[0] - coef[1:] @ model.centre)
     return Fit(coef[1:], cov, best.collinear[1:], best.separated[1:], intercept)
@@ -88,18 +91,32 @@ def _fit_glm(sample: Sample, family: str, bias_reduced: bool, variance: Variance
 
 def _fit_cox(sample: Sample, bias_reduced: bool, variance: Variance, efron: bool, test_hazards: bool) -> Fit:
     from rifl.models.cox import Cox  # only this family needs Numba
+    from rifl.models.residuals import Residuals
 
     model = Cox(sample, efron=efron)
     best = _from_pilot(model, sample, lambda some: Cox(some, efron=efron), bias_reduced)
     estimable = ~(best.collinear | best.separated)
     p_value = model.proportional_hazards(best.coef, best.inverse, estimable) if test_hazards else None
-    cov = best.inverse
-    if variance != "model":
-        units = _require_units(sample, best)
-        cov = model.sandwich(best.coef, best.inverse)
+    coef, cov = best.coef, best.inverse
+    depleted = bias_reduced and np.count_nonzero(sample.y) < UNBIASED_FROM
+    if depleted or variance != "model":
+        residuals = Residuals(model, best.coef)
+        if depleted:
+            coef = coef - residuals.depletion_bias(best.root, sample.patient)
+        if variance != "model":
+            units = _require_units(sample, best)
+            cov = residuals.sandwich(best.inverse, sample.cluster)
         if variance == "robust":
-            cov *= units / (units - best.rank)
-    return Fit(best.coef, _symmetric(cov), best.collinear, best.separated, proportional_hazards_p=p_value)
+            cov = _at_least(cov * units / (units - best.rank), best.inverse, best)
+    return Fit(coef, _symmetric(cov), best.collinear, best.separated, proportional_hazards_p=p_value)
+
+
+def _at_least(cov: Floats, floor: Floats, best: Maximum) -> Floats:
+    """`cov` plus the positive part of its shortfall, in the model's own metric so that units play no part."""
+    whiten = best.whiten
+    shortfall, axes = np.linalg.eigh(whiten @ (floor - cov) @ whiten.T)
+    added = best.root @ axes * np.sqrt(np.maximum(shortfall, 0))
+    return np.asarray(cov + added @ added.T)
 
 
 def _from_pilot(

@@ -12,6 +12,7 @@ from rifl.models.newton import Point
 from rifl.models.sample import Sample
 
 LEVERAGE = 1 - 1e-6  # a row or cluster that alone decides a term has leverage 1
+FEW = 20  # expected events, or Gaussian rows, behind a fitted value
 
 
 def _logistic(eta: Floats) -> tuple[Floats, Floats, Floats]:
@@ -139,6 +140,23 @@ class Glm:
                 influence = np.linalg.solve(np.eye(len(coef)) - LEVERAGE * inverse @ own, influence)
             total += influence[..., 0].T @ influence[..., 0]
         return total
+
+    def sandwich_floor(self, coef: Floats, inverse: Floats) -> Floats:
+        """The model's own covariance, from the rows in whose neighbourhood events or patients are few.
+
+        Residuals say little there: a group with no event has residuals near zero, and so a tiny sandwich.
+        """
+        pearson, meat = 0.0, np.zeros_like(inverse)
+        for rows in self._blocks(coef):
+            variance = np.maximum(rows.variance, 1e-8 * self.size / len(self.y))
+            pearson += rows.residual @ (rows.residual / variance)
+            influence = inverse @ rows.z
+            share = np.minimum(FEW * _leverage(rows, influence), rows.variance)
+            meat += (influence * share) @ influence.T
+        dispersion = pearson / max(len(self.y) - len(coef), 1)
+        if self.family != "gaussian":
+            dispersion = max(dispersion, 1.0) if self.family == "poisson" else 1.0
+        return meat * dispersion
 
 
 class LeastSquares(Glm):

@@ -45,10 +45,15 @@ class Maximum:
     """Entries of collinear and separated terms mean nothing alone; the rest are those of the whole model."""
 
     coef: Floats
-    inverse: Floats  # generalised inverse of the information
+    root: Floats  # of a generalised inverse of the information, with independent columns
+    whiten: Floats  # a left inverse of `root`
     rank: int  # of the columns
     collinear: Bools
     separated: Bools
+
+    @property
+    def inverse(self) -> Floats:
+        return self.root @ self.root.T
 
 
 def maximise(likelihood: Likelihood, *, firth: bool, start: Floats | None = None) -> Maximum:
@@ -64,14 +69,17 @@ def maximise(likelihood: Likelihood, *, firth: bool, start: Floats | None = None
         known = values > COLLINEAR
         # In this basis the starting information, over its size, is the identity.
         basis = vectors[:, known] / np.sqrt(values[known]) / spread
-        coef, inverse, lost = (_penalised if firth else _plain)(likelihood, start, point, basis)
-    return Maximum(coef, inverse, basis.shape[1], _involved(vectors[:, ~known]), _involved(lost * spread))
+        coef, point, root, lost = (_penalised if firth else _plain)(likelihood, start, point, basis)
+    whiten = root.T @ point.information
+    return Maximum(
+        coef, root, whiten, basis.shape[1], _involved(vectors[:, ~known]), _involved(lost * spread)
+    )
 
 
 def _plain(
     likelihood: Likelihood, coef: Floats, point: Point, basis: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """The maximiser, the inverse information, and the directions (columns) in which it diverges.
+) -> tuple[Floats, Point, Floats, Floats]:
+    """The maximiser, its point, a root of its inverse information, and the directions that diverge.
 
     Such a direction is followed until its rows carry no weight, which leaves the limit fit in the others.
     """
@@ -83,7 +91,7 @@ def _plain(
         if step @ step < CONVERGED**2:
             lost = values < (FADING if (values < DIVERGED).any() else 0)
             root = directions[:, ~lost] / np.sqrt(values[~lost] * likelihood.size)
-            return coef + directions @ step, root @ root.T, directions[:, lost]
+            return coef + directions @ step, point, root, directions[:, lost]
         floor = _floor(point.loglik, likelihood)
         coef, point = next(t for t in _trials(likelihood, coef, directions @ step) if t[1].loglik >= floor)
         values, axes = np.linalg.eigh(basis.T @ point.information @ basis / likelihood.size)
@@ -93,7 +101,7 @@ def _plain(
 
 def _penalised(
     likelihood: Likelihood, coef: Floats, point: Point, basis: Floats
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Point, Floats, Floats]:
     """As `_plain`, for the likelihood times the root determinant of its information. Nothing diverges."""
     basis = basis / np.sqrt(likelihood.size)
     step, slope = np.zeros((2, basis.shape[1]))
@@ -108,7 +116,8 @@ def _penalised(
             bend = np.zeros_like(bend)
             step = np.linalg.solve(information, gradient)
         if step @ step < CONVERGED**2 * likelihood.size:
-            return coef + basis @ step, inverse, basis[:, :0]
+            root = np.linalg.solve(np.linalg.cholesky(information), basis.T).T
+            return coef + basis @ step, point, root, basis[:, :0]
         floor, trials = _floor(height, likelihood), _trials(likelihood, coef, basis @ step)
         while True:
             coef, point = next(trials)

@@ -1,0 +1,149 @@
+"""Consortia that run a regression study."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from rifl.analyses import disclosure, regression, rounds
+from rifl.analyses.steps import Minimums
+from rifl.arrays import Floats
+from rifl.errors import FitError, InputError
+from rifl.inference.inputs import Extras
+from rifl.models.fit import fit
+from rifl.models.sample import Sample
+from rifl.protocol.study import Study
+from rifl.simulation.hospital import Population
+from rifl.simulation.trial import Trial
+
+PUBLISHED_SLOPES = (0.5, 0.5, 0.5, 0.5, 0.5, 0.1, 0.1, 0.1, 0.0, 0.0)
+PUBLISHED_BASELINES = (0.05, -0.05, 0.1, -0.1, 0.05, -0.05, 0.1, -0.1, 0.0, 0.0)
+PUBLISHED_SHIFTS = {6: (-3, -2, -1, 1), 8: (-3, -1)}  # in steps, by the number of agreeing sites
+
+
+@dataclass(frozen=True)
+class RegressionDesign:
+    """The first sites agree on `slopes`; each of the last adds its shift to the first `shifted_terms`."""
+
+    label: str
+    sizes: tuple[int | tuple[int, int], ...]  # for each site: a size, or the ends of a log-uniform draw
+    slopes: tuple[float, ...]
+    shifts: tuple[float, ...] = ()
+    shifted_terms: int = 1
+    population: Population = field(default_factory=Population)
+    baselines: tuple[float, ...] = (0.0,)  # repeated over the sites
+    silent: int = 0  # this many agreeing sites never answer
+    eligible_only: bool = False  # redraw a hospital that is too small to count towards the majority
+    squared_norm: bool = False  # the target; otherwise it is the first slope
+    model_options: Mapping[str, object] = field(default_factory=dict)  # fields of the study's model
+    study_options: Mapping[str, object] = field(default_factory=dict)
+    minimums: Minimums = field(default_factory=Minimums)
+    comparators: bool = True  # and the resampled interval
+    bootstraps: int = 0  # for MNB
+
+    @cached_property
+    def study(self) -> Study:
+        family = self.population.family
+        covariates: list[dict[str, object]] = [{"column": f"x{j}"} for j in range(1, len(self.slopes) + 1)]
+        outcome = {"column": "y"} | ({"time": "time"} if family == "cox" else {})
+        fields = {
+            "name": "Simulated consortium",
+            "model": {"family": family, "outcome": outcome, "covariates": covariates, **self.model_options},
+            "targets": [{"squared_norm": True} if self.squared_norm else "x1"],
+        }
+        return Study.parse(fields | dict(self.study_options), "The simulated study")
+
+    def draw(self, rng: np.random.Generator) -> dict[str, Sample | None]:
+        shifts = (0.0,) * (len(self.sizes) - len(self.shifts)) + self.shifts
+        samples: dict[str, Sample | None] = {}
+        for site, shift in enumerate(shifts):
+            slopes = np.array(self.slopes)
+            slopes[: self.shifted_terms] += shift
+            samples[f"site {site + 1:04}"] = None if site < self.silent else self._hospital(rng, site, slopes)
+        return samples
+
+    def trial(self, rng: np.random.Generator) -> Trial:
+        study, samples, seed = self.study, self.draw(rng), int(rng.integers(2**53))
+        transcript = rounds.answer_in_memory(study, samples, seed, self.minimums)
+        extras = Extras(study.resamples * self.comparators, False, self.comparators, False)
+        (target,) = regression.conclude(study, list(samples), transcript, seed, extras).targets
+        truth = sum(slope**2 for slope in self.slopes) if self.squared_norm else self.slopes[0]
+        trial = Trial.of(target, truth, list(samples)[: len(samples) - len(self.shifts)])
+        if not self.bootstraps or self.squared_norm:
+            return trial
+        given = {site.name for site in target.sites if site.status == "contributed"}
+        bootstrap = self._m_out_of_n(rng, [s for name, s in samples.items() if s and name in given])
+        return replace(trial, intervals=trial.intervals | {"mnb": bootstrap})
+
+    def _hospital(self, rng: np.random.Generator, site: int, slopes: Floats) -> Sample:
+        size, baseline = self.sizes[site], self.baselines[site % len(self.baselines)]
+        for _ in range(1000):
+            n = size if isinstance(size, int) else round(np.exp(rng.uniform(*np.log(size))))
+            sample = self.population.draw(rng, n, slopes, baseline)
+            if not self.eligible_only or self._is_eligible(sample):
+                return sample
+        raise InputError("Such hospitals hardly ever meet the minimums. Give them more patients or events.")
+
+    def _is_eligible(self, sample: Sample) -> bool:
+        exposure, terms = replace(sample, x=sample.x[:, :1]), self.study.model.terms
+        try:
+            disclosure.require_size(sample, self.minimums, family=self.population.family, terms=len(terms))
+            disclosure.screen_terms(exposure, self.minimums, terms[:1], family=None)
+        except FitError:
+            return False
+        return True
+
+    def _m_out_of_n(self, rng: np.random.Generator, samples: list[Sample]) -> tuple[float, float] | None:
+        """The bootstrap of VMC with m = n^0.8 rows from each site."""
+        whole = self._vmc(samples)
+        n = np.array([len(sample.y) for sample in samples])
+        m = np.ceil(n**0.8).astype(int)
+        draws = np.array(
+            [
+                self._vmc(
+                    [
+                        sample.take(rng.integers(len(sample.y), size=k))
+                        for sample, k in zip(samples, m, strict=True)
+                    ]
+                )
+                for _ in range(self.bootstraps)
+            ]
+        )
+        errors = (draws - whole)[np.isfinite(draws - whole)]
+        if not len(errors):
+            return None
+        tails = np.quantile(errors, [1 - self.study.alpha / 2, self.study.alpha / 2])
+        lower, upper = whole - tails * np.sqrt(m.sum() / n.sum())
+        return float(lower), float(upper)
+
+    def _vmc(self, samples: list[Sample]) -> float:
+        """From maximum likelihood fits, as published. A site whose fit fails sits out."""
+        from rifl.inference.comparators import vmc
+
+        usable = []
+        for sample in samples:
+            try:
+                fitted = fit(sample, self.population.family)
+            except FitError:
+                continue
+            if fitted.estimable.all():
+                usable.append((fitted.coef, fitted.cov, len(sample.y)))
+        if len(usable) < 3:
+            return np.nan
+        estimates, covariances, sizes = map(np.array, zip(*usable, strict=True))
+        return vmc(estimates, covariances, sizes, 0, alpha=self.study.alpha)[0]
+
+
+def published(patients: int, agreeing: int, step: float) -> RegressionDesign:
+    """The low-dimensional design of Guo, Li, Han and Cai: ten logistic sites, ten terms."""
+    if agreeing not in PUBLISHED_SHIFTS:
+        raise InputError("In the published design, 6 or 8 sites agree.")
+    return RegressionDesign(
+        f"shift {step:g}",
+        sizes=(patients,) * 10,
+        slopes=PUBLISHED_SLOPES,
+        shifts=tuple(step * steps for steps in PUBLISHED_SHIFTS[agreeing]),
+        shifted_terms=5,
+        baselines=PUBLISHED_BASELINES,
+    )
