@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rifl.rehearsal import Consortium
+from tests.harness import Hospitals
 from tests.postgres import Postgres
 
 settings.register_profile(
@@ -45,3 +47,19 @@ def postgres():
 def postgres_url(postgres):
     """The URL of a new, empty database."""
     return postgres.new_database()
+
+
+@pytest.fixture(scope="session")
+def consortium(tmp_path_factory):
+    """A coordinator process with TLS; `.client` is its operator."""
+    with Consortium(tmp_path_factory.mktemp("consortium")) as running:
+        running.start_coordinator()
+        yield running
+
+
+@pytest.fixture
+def hospitals(consortium, tmp_path):
+    made = Hospitals(consortium, tmp_path)
+    yield made
+    for site in made.sites:
+        site.store.close()

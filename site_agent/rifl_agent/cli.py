@@ -9,8 +9,9 @@ from typing import Annotated
 
 import typer
 
-from rifl.cli.terminal import AsJson, Commands, print_json, print_table, printable, say
+from rifl.cli.terminal import AsJson, Commands, print_json, print_table, say
 from rifl.errors import InputError
+from rifl.report.safe import printable
 from rifl_agent.cli_records import FOLDER, Folder, ledger, result, studies
 
 app = Commands("Take part in studies without sharing patients.").with_version()
@@ -52,9 +53,7 @@ def enrol(
     if offline:
         say(f'Made the key of "{invited.site}". Next: `rifl-agent exchange --out parcel.json`.')
     else:
-        say(
-            f'Enrolled as "{invited.site}" at {invited.url}. Check {folder / "site.toml"}, then `rifl-agent run`.'
-        )
+        say(f'Enrolled as "{invited.site}". Check {folder / "site.toml"}, then `rifl-agent run`.')
 
 
 @app.command()
@@ -62,21 +61,23 @@ def fit(
     study: Annotated[Path, typer.Argument(help="A study file.")],
     files: Annotated[list[Path] | None, typer.Argument(help="By default, the data set in site.toml.")] = None,
     folder: Annotated[Path | None, FOLDER] = None,
+    site: Annotated[str, typer.Option(help="This site's name, if it is the study's target site.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Check data against a study, and show exactly what would leave. Sends nothing."""
+    from rifl.analyses.findings import DATA_FAULTS
     from rifl.protocol.study import Study
     from rifl_agent import previewing, screens
 
     faults = []
-    for name, drafted in previewing.drafts(Study.from_file(study), files or [], folder):
+    for name, drafted in previewing.drafts(Study.from_file(study), files or [], folder, site):
         if as_json:
             print_json({"file": name} | previewing.released(drafted))
         else:
             say(name)
             screens.show_draft(drafted)
             screens.show_release(previewing.released(drafted))
-        if drafted.refusal in ("bad_data", "invalid_time", "unknown_dataset", "internal_error"):
+        if drafted.refusal in DATA_FAULTS:
             faults.append(f"{name}: {drafted.detail}")
     if faults:
         raise InputError("\n".join(faults))
@@ -129,6 +130,7 @@ def approve(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Show a study as `show` does, and let it run."""
+    from rifl.analyses.findings import DATA_FAULTS
     from rifl_agent import approval, gate, screens
     from rifl_agent.site import Site
 
@@ -137,7 +139,7 @@ def approve(
         proposal = gate.preview(site, request)
         screens.show_request(request, site.identity.site)
         screens.show_proposal(proposal)
-        if proposal.draft.refusal in ("bad_data", "invalid_time", "unknown_dataset", "not_permitted"):
+        if proposal.draft.refusal in {*DATA_FAULTS, "not_permitted"}:
             raise InputError(f"{proposal.draft.detail} Mend that and approve again, or `rifl-agent decline`.")
         if not yes:
             typer.confirm("Release it in spite of the hold?" if proposal.hold else "Approve?", abort=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
+from rifl.analyses import rounds
 from rifl.analyses.steps import Step
 from rifl.errors import InputError
 from rifl.protocol.study import Study
@@ -14,13 +15,20 @@ from rifl_agent.drafting import Draft, draft
 from rifl_agent.policy import Policy
 
 
-def drafts(study: Study, files: Sequence[Path], folder: Path | None) -> Iterator[tuple[str, Draft]]:
+def drafts(
+    study: Study, files: Sequence[Path], folder: Path | None, site: str
+) -> Iterator[tuple[str, Draft]]:
     """Each file under the folder's settings, or the default policy; with no file, the site's own data."""
     if folder is None and files:
         config = Config(policy=Policy(analyses=(study.analysis.kind,)))
     else:
         config = Config.read(folder or Path())
-    step = Step(study, site="", seed=study.seed or 0, minimums=config.policy.minimums)
+    if not rounds.may_answer(study, site, 1, set()):
+        raise InputError(
+            "This site's first message depends on another's, so `rifl-agent show` previews it once the "
+            "request has arrived. To preview as the study's target site, add --site with its name."
+        )
+    step = Step(study, site, seed=study.seed or 0, minimums=config.policy.minimums)
     if not files:
         yield study.dataset, draft(step, config, folder or Path())
     if absent := [file for file in files if not file.is_file()]:

@@ -8,6 +8,7 @@ from rifl.analyses.findings import REASONS
 from rifl.analyses.steps import analysis_of
 from rifl.cli.terminal import print_table, say
 from rifl.protocol.outbound import Note, RegressionSummary
+from rifl_agent.data.checks import HEADINGS
 from rifl_agent.drafting import Draft
 from rifl_agent.gate import Proposal
 from rifl_agent.site import Request
@@ -48,7 +49,7 @@ def show_proposal(proposal: Proposal) -> None:
 
 def show_draft(draft: Draft) -> None:
     if draft.cohort:
-        print_table(["Check (stays here)", "Item", "Rows"], draft.cohort.checks.rows())
+        print_table(HEADINGS, draft.cohort.checks.rows())
     if draft.refusal:
         say(f"This site would decline with the code {draft.refusal}. {draft.detail}")
     elif draft.release and isinstance(summary := draft.release.summary, RegressionSummary):

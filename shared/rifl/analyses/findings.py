@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from rifl.analyses.maximin_model import MaximinModel
 from rifl.inference.results import Target
 from rifl.protocol.documents import Digest, Document, Message, Name, StudyId
 from rifl.protocol.options import AnalysisKind
@@ -22,10 +23,14 @@ INELIGIBLE: frozenset[Refusal | Omission] = frozenset(
         "too_many_terms",
         "constant_covariate",
         "rare_terms",
+        "no_overlap",
         "level_absent",
         "reference_absent",
     }
 )
+
+# These a site can mend, and only its own screen says how.
+DATA_FAULTS: frozenset[Refusal] = frozenset({"bad_data", "invalid_time", "unknown_dataset", "internal_error"})
 
 REASONS: dict[Refusal | Omission, str] = {
     "too_few_patients": "too few patients",
@@ -66,16 +71,6 @@ class SiteReport(Message):
     """Particular to the analysis: overlap for a treatment effect, the weight in maximin."""
     answers: tuple[Digest, ...] = ()
     """The signed answers that were used, by round."""
-
-
-class MaximinModel(Message):
-    """Predicts the outcome's departure from its mean, from terms' departures from theirs."""
-
-    terms: tuple[str, ...]
-    coefficients: tuple[float, ...]
-    ridge: float
-    instability: float
-    reward: float
 
 
 @dataclass(frozen=True)

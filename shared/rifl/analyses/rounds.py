@@ -9,7 +9,7 @@ from rifl.models.sample import Sample
 from rifl.protocol import keys
 from rifl.protocol.documents import Envelope, Message, Name
 from rifl.protocol.messages import Plan
-from rifl.protocol.outbound import Answer, Note, RegressionSummary, Shared
+from rifl.protocol.outbound import Answer, Note, Shared
 from rifl.protocol.study import AgreeOn, Alpha, Majority, Study
 
 
@@ -130,7 +130,14 @@ def site_copy(findings: Findings, result_digest: str, site: str) -> SiteCopy:
 def run_in_memory(
     study: Study, samples: Mapping[str, Sample | None], seed: int, minimums: Minimums | None = None
 ) -> tuple[Conclusion, Transcript]:
-    """The same steps without network or signatures, for simulation. A site with no sample is silent."""
+    transcript = answer_in_memory(study, samples, seed, minimums)
+    return analysis_of(study).conclude(study, sorted(samples), transcript, seed), transcript
+
+
+def answer_in_memory(
+    study: Study, samples: Mapping[str, Sample | None], seed: int, minimums: Minimums | None = None
+) -> Transcript:
+    """The site steps without network or signatures, for simulation. A site with no sample is silent."""
     analysis, roster = analysis_of(study), sorted(samples)
     transcript: list[dict[str, Answer]] = []
     notes: dict[str, Shared] = {}
@@ -153,7 +160,7 @@ def run_in_memory(
                 shared[site] = release.shared
         transcript.append(answers)
         notes = shared
-    return analysis.conclude(study, roster, transcript, seed), transcript
+    return transcript
 
 
 def _is_due(schedule: Sequence[Role], study: Study, site: str, round: int, contributions: set[int]) -> bool:
@@ -189,8 +196,7 @@ def _report(
         "diagnostics": (conclusion.diagnostics or {}).get(site, {}),
         "answers": [digest for _, digest in sorted(digests.items())],
     }
-    if own and (summary := own[0].summary):
-        fields |= {"n": summary.n, "flow": own[0].flow, "baseline": own[0].baseline}
-        if isinstance(summary, RegressionSummary):
-            fields |= summary.model_dump(include={"events", "omitted", "proportional_hazards_p"})
+    if own and own[0].summary:
+        fields |= {"flow": own[0].flow, "baseline": own[0].baseline}
+        fields |= own[0].summary.model_dump(include={"n", "events", "omitted", "proportional_hazards_p"})
     return SiteReport.model_validate(fields)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rifl.errors import RiflError
+from rifl.report.safe import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -43,11 +44,6 @@ class Commands(typer.Typer):
             sys.exit(f"Error: {printable(str(error))}")
         except OSError as error:
             sys.exit(f"Error: {printable(str(error))}. Check the path or address, and its permissions.")
-
-
-def printable(text: str) -> str:
-    """Without control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() or c in "\n\u00a0\u3000" else "\ufffd" for c in text)
 
 
 def say(text: str) -> None:
