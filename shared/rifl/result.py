@@ -8,6 +8,7 @@ from rifl.errors import InputError
 from rifl.inference.results import Target
 
 if TYPE_CHECKING:
+    from rifl.arrays import Floats
     from rifl.report.drawing import Drawing
     from rifl.report.records import Record
     from rifl.report.tables import Extra
@@ -110,10 +111,11 @@ class Result(Findings):
 
         return _or_fail(shares(self), "overlap or maximin weights")
 
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
+    def predict(self, data: Any) -> "Floats":
+        """A maximin model's outcomes, for a matrix or a frame with a column for each of its terms."""
         if self.maximin is None:
             raise InputError('Only a study with analysis = "maximin" gives a model that predicts.')
-        return self.maximin.predict(*args, **kwargs)
+        return self.maximin.predict(data)
 
 
 def _or_fail(drawing: "Drawing | None", content: str) -> "Drawing":

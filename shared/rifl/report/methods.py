@@ -65,8 +65,9 @@ def _at_the_sites(study: Study) -> list[str]:
             assert isinstance(study.analysis, Tate)
             fit = (
                 f"Each site estimated the average effect of {study.analysis.treatment} on {outcome} in the "
-                f"population of {study.target_site}, by a doubly robust estimator with density-ratio weights, "
-                f"from {covariates}. This assumes no unmeasured confounding, and overlap with that population."
+                f"population of {study.target_site}, by a doubly robust estimator with density-ratio "
+                f"weights, from {covariates}. This assumes no unmeasured confounding, and overlap with "
+                "that population."
             )
         case "maximin":
             fit = f"Each site fitted a linear model of {outcome} on {covariates}."

@@ -20,7 +20,7 @@ from rifl.report.safe import printable
 from rifl.report.scale import Scale, p_value
 from rifl.report.tables import Extra
 
-STYLE = (files(__package__) / "templates" / "report.css").read_text("utf-8")
+STYLE = (files(__package__) / "static" / "report.css").read_text("utf-8")
 POLICY = f"default-src 'none'; style-src 'sha256-{b64encode(sha256(STYLE.encode()).digest()).decode()}'"
 
 _PAGE_HEIGHT = 1000  # pixels of a figure that print on one sheet

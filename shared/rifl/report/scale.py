@@ -27,7 +27,7 @@ class Scale:
         width = scale.shown(interval.upper) - scale.shown(interval.lower) if interval else 0
         if width <= 0:
             return scale
-        decimals = max(1 - math.floor(math.log10(width)), 2 if scale.is_ratio else 0)
+        decimals = max(1 - math.floor(math.log10(2.5 * width)), 2 if scale.is_ratio else 0)
         return cls(measure, scale.is_ratio, target.null, decimals)
 
     def shown(self, value: float) -> float:

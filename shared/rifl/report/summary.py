@@ -28,7 +28,7 @@ def summary(findings: Findings, extra: Extra | None = None) -> str:
     if divided := next((target for target in findings.targets if target.groups), None):
         blocks += [wording.about_groups(divided), tables.groups(findings, divided)]
     blocks += [
-        tables.apart(findings) or wording.who_stands_apart(findings),
+        tables.departures(findings) or wording.who_stands_apart(findings),
         tables.diagnostics(findings),
         wording.about_maximin(findings),
         tables.absences(findings),
@@ -55,7 +55,9 @@ def _laid_out(block: str | Table) -> str:
 
 def _grid(table: Table) -> Grid:
     columns = (
-        Column(printable(header), justify="right" if header in table.numeric else "left", overflow="fold")
+        Column(printable(header), justify="right", no_wrap=True)
+        if header in table.numeric
+        else Column(printable(header), overflow="fold", min_width=8)
         for header in table.headers
     )
     grid = Grid(*columns, box=_RULED_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))

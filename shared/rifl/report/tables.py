@@ -48,8 +48,8 @@ def targets(findings: Findings, extra: Extra | None = None) -> Table:
         row |= {header: scale.number(values.get(target.name)) for header, values in (extra or {}).items()}
         row |= {
             findings.measure.capitalize(): scale.number(target.estimate),
-            f"{'Interval' if maximin else 'Guaranteed'} {level(findings.alpha)}": interval,
-            "Resampled": NOTHING if maximin else scale.span(target.resampled),
+            f"{'Maximin' if maximin else 'Guaranteed'} {level(findings.alpha)}": interval,
+            "Resampled": scale.span(target.resampled),
             "Pooled": scale.estimate(pooled.estimate, pooled) if pooled else NOTHING,
             "Sites": count(target.counts and target.counts.contributing),
             "Tipping": count(target.tipping_point),
@@ -84,12 +84,17 @@ def groups(findings: Findings, target: Target) -> Table:
     )
 
 
-def apart(findings: Findings) -> Table:
+def departures(findings: Findings) -> Table:
+    """Sites that differ in the same way share a row."""
+    apart, sites = wording.apart(findings), defaultdict(list)
+    for site, terms in wording.departures(findings).items():
+        standing = "fits no majority" if site in apart else "may still fit a majority"
+        sites[wording.listing(terms, 6) or "no one term alone", standing].append(site)
     rows = [
-        {"Stands apart": site, "Departs on": wording.listing(terms, 6) or "no one term alone"}
-        for site, terms in wording.apart(findings).items()
+        {"Who differs": ", ".join(names), "On": terms, "Standing": standing}
+        for (terms, standing), names in sites.items()
     ]
-    return Table.of(rows, words=["Departs on"])
+    return Table.of(rows, words=["On", "Standing"])
 
 
 def absences(findings: Findings) -> Table:
@@ -155,7 +160,7 @@ def legend(findings: Findings) -> str:
     if any(target.comparators for target in findings.targets):
         notes.append("Pooled: all sites taken as one (fixed effect).")
     if any(target.tipping_point is not None for target in findings.targets):
-        notes.append("Tipping: the most sites that may be wrong with no effect still excluded.")
+        notes.append("Tipping: the most sites that may be wrong with an effect still shown.")
     if findings.measure.endswith("ratio") and any(t.kind == "squared_norm" for t in findings.targets):
         notes.append("A squared norm is on the scale of the coefficients, and is not a ratio.")
     return " ".join(notes)

@@ -1,10 +1,9 @@
 """What a result says, in plain words. The terminal, the report and the console all use these sentences."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from rifl.analyses.findings import REASONS, Findings, SiteReport
-from rifl.inference.results import Counts, Target
+from rifl.inference.results import Counts, Standing, Target
 from rifl.report.scale import Scale, level
 
 ANALYSES = {
@@ -17,10 +16,10 @@ ANALYSES = {
 STATUSES = {"no_majority": "no majority", "too_few_sites": "too few sites"}
 
 TWO_INTERVALS = (
-    "Quote the guaranteed interval. It allows for every majority of sites that the data cannot rule out, "
-    "so it keeps its coverage whatever the other sites report. The resampled interval, as published by Guo, "
-    "Li, Han and Cai, visits only a sample of those majorities: it is often shorter, and can miss when many "
-    "sites are slightly off. Pooling assumes that all sites agree."
+    "Quote the guaranteed interval. It allows for every majority that the data cannot rule out, so if the "
+    "assumption holds it keeps its coverage, whatever the other sites report. The resampled interval, as "
+    "published by Guo, Li, Han and Cai, visits only a sample of those majorities: it is often shorter, and "
+    "can miss when many sites are slightly off. Pooling assumes that all sites agree."
 )
 NO_MAJORITY = (
     '"No majority" means that every set of as many sites as were assumed to agree fails a test of '
@@ -38,12 +37,12 @@ def listing(names: Sequence[str], most: int = 8) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def excludes_no_effect(target: Target) -> bool:
+def shows_an_effect(target: Target) -> bool:
     return target.interval is not None and target.null not in target.interval
 
 
 def interval_name(findings: Findings) -> str:
-    kind = "interval" if findings.analysis == "maximin" else "guaranteed interval"
+    kind = "maximin interval" if findings.analysis == "maximin" else "guaranteed interval"
     return f"{'simultaneous ' * findings.simultaneous}{level(findings.alpha)} {kind}"
 
 
@@ -72,16 +71,19 @@ def finding(findings: Findings, target: Target) -> str:
         return f"Too few sites contributed to {target.name}, so there is no interval."
     whose = "of the maximin model" if findings.analysis == "maximin" else "that most sites share"
     measure = "effect" if scale.measure == "estimate" else scale.measure
-    where = " in the target population" if findings.analysis == "tate" else ""
+    subject = f"For {target.name}, the {measure}"
+    if findings.analysis == "tate":
+        subject = "In the target population, the average treatment effect"
     bounds = f"{interval_name(findings)} {scale.span(target.interval)}"
     value = (
         f"has the {bounds}" if target.estimate is None else f"is {scale.number(target.estimate)} ({bounds})"
     )
-    verdict = "excludes" if excludes_no_effect(target) else "does not exclude"
-    return (
-        f"For {target.name}{where}, the {measure} {whose} {value}. "
-        f"The interval {verdict} no effect ({scale.shown(target.null):g})."
-    )
+    null = f"{scale.shown(target.null):g}"
+    verdict = f"The interval includes {null}, so there may be no effect."
+    if shows_an_effect(target):
+        side = "above" if target.interval.lower > target.null else "below"
+        verdict = f"The whole interval is {side} {null}, which shows an effect."
+    return f"{subject} {whose} {value}. {verdict}"
 
 
 def assumption(findings: Findings, target: Target) -> str:
@@ -122,7 +124,7 @@ def attendance(target: Target) -> str:
         text += f" Outside the count, on size or case mix alone: {counts.ineligible}."
     if counts.missing:
         text += f" Missing for other reasons: {counts.missing}."
-        if counts.required and counts.required > 0:
+        if counts.required and target.interval:
             text += f" A missing site may be one that agrees, so only {counts.required} contributors need to."
     return text
 
@@ -131,15 +133,16 @@ def tipping_point(target: Target) -> str:
     if target.interval is None or not target.curve:
         return ""
     if target.tipping_point is None:
-        return "No assumption about how many sites agree would exclude no effect."
+        return "Assuming that more sites agree would not show an effect either." * (
+            not shows_an_effect(target)
+        )
     most, eligible = target.tipping_point, target.curve[0].agreeing + target.curve[0].may_differ
-    if not excludes_no_effect(target):
+    if not shows_an_effect(target):
         needed = f"at most {most} of the {eligible} sites could be wrong" if most else "every site agreed"
-        return f"No effect would be excluded only if {needed}, which this study did not assume."
+        return f"An effect would be shown only if {needed}, which this study did not assume."
     if most == target.curve[0].may_differ:
         return (
-            f"The finding stands even if {most} of the {eligible} sites {'is' if most == 1 else 'are'} wrong, "
-            "the most that a majority allows."
+            f"The finding stands with {most} of the {eligible} sites wrong, the most that a majority allows."
         )
     return f"Up to {most} of the {eligible} sites may be wrong; with {most + 1}, the finding is lost."
 
@@ -148,16 +151,18 @@ def other_targets(findings: Findings) -> str:
     targets = findings.targets
     if len(targets) < 2:
         return ""
-    clear = [target.name for target in targets if excludes_no_effect(target)]
-    text = f"Of {len(targets)} targets, {len(clear) or 'none'} "
-    text += "exclude no effect" if len(clear) > 1 else "excludes no effect"
-    text += f": {listing(clear)}." if clear else "."
+    clear = [target.name for target in targets if shows_an_effect(target)]
+    sentences = []
+    if any(target.interval for target in targets):
+        verdict = f"{len(clear) or 'none'} {'show' if len(clear) > 1 else 'shows'} an effect"
+        sentences.append(f"Of {len(targets)} targets, {verdict}{': ' * bool(clear)}{listing(clear)}.")
     for status, label in STATUSES.items():
         if names := [target.name for target in targets if target.status == status]:
-            text += f" {label.capitalize()}: {'all' if len(names) == len(targets) else listing(names, 4)}."
+            which = f"all {len(names)} targets" if len(names) == len(targets) else listing(names, 4)
+            sentences.append(f"{label.capitalize()}: {which}.")
     if clear and not findings.simultaneous:
-        text += " Each interval holds on its own, with no allowance for the number of targets."
-    return text
+        sentences.append("Each interval holds on its own, with no allowance for the number of targets.")
+    return " ".join(sentences)
 
 
 def opening(findings: Findings) -> list[str]:
@@ -183,6 +188,9 @@ def without_majority(findings: Findings) -> list[str]:
     sentences = [NO_MAJORITY]
     if terms:
         sentences.append(f"Sites disagree on {listing(terms)}.")
+    if failed[0].curve:
+        most = failed[0].curve[-1].agreeing
+        sentences.append(f"For {failed[0].name}, the data would allow at most {most} sites to agree.")
     narrower = (
         'If only adjusters differ, set agree_on = "target", or list the terms that must agree, and report '
         "that as a re-analysis. "
@@ -194,30 +202,33 @@ def without_majority(findings: Findings) -> list[str]:
     return [*sentences, narrower * any(target.screened_on for target in failed) + maximin]
 
 
-def apart(findings: Findings) -> dict[str, list[str]]:
-    """Sites that can belong to no majority for some target, with the terms on which they depart."""
-    terms: dict[str, dict[str, None]] = defaultdict(dict)
-    for target in findings.targets:
-        for standing in target.sites:
-            if target.status == "ok" and standing.plausible is False:
-                terms[standing.name] |= dict.fromkeys(standing.departs_on)
-    return {site: list(departures) for site, departures in terms.items()}
+def apart(findings: Findings) -> list[str]:
+    """Sites that can belong to no plausible majority, for some target."""
+    return list(dict.fromkeys(site.name for site in _judged(findings) if not site.plausible))
+
+
+def departures(findings: Findings) -> dict[str, list[str]]:
+    """The terms on which sites differ from the best-fitting majority; those that stand apart come first."""
+    terms: dict[str, dict[str, None]] = {site: {} for site in apart(findings)}
+    for site in _judged(findings):
+        if site.departs_on:
+            terms.setdefault(site.name, {}).update(dict.fromkeys(site.departs_on))
+    return {site: list(found) for site, found in terms.items()}
+
+
+def _judged(findings: Findings) -> list[Standing]:
+    targets = (target for target in findings.targets if target.interval)
+    return [site for target in targets for site in target.sites if site.plausible is not None]
 
 
 def who_stands_apart(findings: Findings) -> str:
-    judged = (
-        site.plausible is not None for target in findings.targets if target.interval for site in target.sites
-    )
-    if not any(judged):
+    if not _judged(findings):
         return ""
-    sites = list(apart(findings))
-    if findings.only_site:
-        verb = "stands apart: it fits no" if sites else "is not shown to stand apart from the"
-        return f"{findings.only_site} {verb} majority of sites."
-    if not sites:
-        return "No site is shown to stand apart from the majority."
-    verbs = "stands apart and fits" if len(sites) == 1 else "stand apart and fit"
-    return f"{plural(len(sites), 'site')} {verbs} no majority: {listing(sites)}."
+    if not (sites := apart(findings)):
+        who = f"{findings.only_site} is not" if findings.only_site else "No site is"
+        return f"{who} shown to stand apart from every majority."
+    verbs = "stands apart, and fits" if len(sites) == 1 else "stand apart, and fit"
+    return f"{listing(sites)} {verbs} no majority of sites."
 
 
 def why_absent(site: SiteReport) -> str:
@@ -242,7 +253,7 @@ def cautions(findings: Findings) -> list[str]:
 
 
 def has_two_intervals(findings: Findings) -> bool:
-    return findings.analysis != "maximin" and any(t.interval and t.resampled for t in findings.targets)
+    return any(target.interval and target.resampled for target in findings.targets)
 
 
 def about_groups(target: Target) -> str:
@@ -252,8 +263,9 @@ def about_groups(target: Target) -> str:
 def about_maximin(findings: Findings) -> str:
     if (model := findings.maximin) is None:
         return ""
-    return (
-        f"The maximin model has a ridge penalty of {model.ridge:g}, a worst-case explained variance of "
-        f"{model.reward:.3g} and an instability of {model.instability:.2g} (above 0.5, its weights move "
-        "easily with the data)."
+    text = (
+        f"In the least favourable mixture of the sites, the model explains a variance of {model.reward:.3g}. "
+        f"Its weights have a ridge penalty of {model.ridge:g} and an instability of {model.instability:.2g}."
     )
+    advice = ' That is unstable, and lengthens the intervals: ridge = "auto" may steady the weights.'
+    return text + advice * (model.instability > 0.5 and not model.ridge)

@@ -172,7 +172,7 @@ def _totals(findings: Findings, target: Target) -> list[_Row]:
     rows = [
         target.interval
         and _Row("Maximin" if maximin else "Guaranteed", target.interval, target.estimate, BLUE),
-        None if maximin else target.resampled and _Row("Resampled", target.resampled, None, ORANGE),
+        target.resampled and _Row("Resampled", target.resampled, None, ORANGE),
         pooled and _Row("Pooled", pooled, pooled.estimate, GREY),
     ]
     return list(filter(None, rows))

@@ -4,22 +4,24 @@ from rifl.analyses.findings import Findings
 from rifl.report.drawing import BLUE, WIDTH, Drawing, Text, box
 from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, row_height
 
-_SHARES = {
-    "tate": ("effective_share", "Effective sample size after weighting, as a share of the site's patients"),
-    "maximin": ("weight", "Weight in the maximin model"),
+_TITLES = {
+    "tate": "Effective sample size after weighting, as a share of the site's patients",
+    "maximin": "Weight in the maximin model",
 }
 
 
 def measured(findings: Findings) -> dict[str, float]:
-    key, _ = _SHARES.get(findings.analysis, ("", ""))
-    return {site.name: site.diagnostics[key] for site in findings.sites if key in site.diagnostics}
+    sites = [site for site in findings.sites if site.diagnostics and site.n]
+    if findings.analysis == "tate":
+        return {site.name: site.diagnostics["effective_size"] / (site.n or 1) for site in sites}
+    return {site.name: site.diagnostics["weight"] for site in sites if findings.analysis == "maximin"}
 
 
 def shares(findings: Findings, rows: slice = EVERY_ROW) -> Drawing | None:
     found = measured(findings)
     if not (sites := sorted(found, key=found.__getitem__, reverse=True)[rows]):
         return None
-    _, title = _SHARES[findings.analysis]
+    title = _TITLES[findings.analysis]
     names = column_width(found)
     step = row_height(sites, names, 20 if len(found) <= 30 else 16)
     axis, bottom = Axis(0, 1, names + 22, WIDTH - 50), step * len(sites) + 12

@@ -30,7 +30,7 @@ def votes(target: Target) -> Drawing | None:
     size, with_graph = len(names), len(names) <= MOST_IN_GRAPH
     margin = column_width(names, 170 if with_graph else 130, 11) if size <= _MOST_NAMED else 0
     left = margin + 38
-    cell = min((WIDTH - 290 * with_graph - left - 16) / size, 26 if with_graph else 600 / size)
+    cell = min(WIDTH - 290 * with_graph - left - 16, 600, 100 + 20 * size) / size
     side = cell * size
     height = _TOP + max(side, 250 * with_graph) + 34
 

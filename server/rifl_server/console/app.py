@@ -1,0 +1,63 @@
+"""Puts the console together, and sets the headers of all that it sends."""
+
+from collections.abc import Awaitable, Callable
+from urllib.parse import urlencode
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from rifl.errors import InputError, RefusedError
+from rifl_server.console import consortium, results, sessions, studies
+from rifl_server.console.pages import ROOT, redirect, render, status_of
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def mount(app: FastAPI) -> None:
+    console = FastAPI(openapi_url=None, redirect_slashes=False)
+    console.state = app.state
+    console.middleware("http")(_with_headers)
+    for part in (sessions, studies, results, consortium):
+        console.include_router(part.router)
+    console.mount("/static/report", StaticFiles(packages=[("rifl.report", "static")]))
+    console.mount("/static", StaticFiles(packages=[(__package__, "static")]))
+    console.add_exception_handler(sessions.SignedOutError, _ask_to_sign_in)
+    for error in (RefusedError, InputError, RequestValidationError, HTTPException):
+        console.add_exception_handler(error, _explain)
+    for path in ("/", ROOT):
+        app.add_api_route(path, lambda: RedirectResponse(f"{ROOT}/"), include_in_schema=False)
+    app.mount(ROOT, console)
+
+
+async def _with_headers(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
+    response = await respond(request)
+    response.headers.update(HEADERS)
+    return response
+
+
+def _ask_to_sign_in(request: Request, _: Exception) -> Response:
+    wanted = request.url.path.removeprefix(ROOT) if request.method == "GET" else "/"
+    return redirect("/sign-in" if wanted == "/" else f"/sign-in?{urlencode({'then': wanted})}")
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, RefusedError | InputError):
+        return render(request, "error.html", status_of(error), error=str(error))
+    status = error.status_code if isinstance(error, HTTPException) else 404
+    cause = "There is no such page. Check the address."
+    if isinstance(error, HTTPException) and status not in (404, 405):
+        cause = error.detail
+    return render(request, "error.html", status, error=cause)

@@ -1,0 +1,95 @@
+"""Signing in, and the checks that stand before every page and form."""
+
+import hmac
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from rifl import limits
+from rifl.errors import InputError, RefusedError
+from rifl.protocol.api import Profile
+from rifl_server.console.pages import Db, redirect, render, status_of
+from rifl_server.service import access
+from rifl_server.service.access import Actor
+
+COOKIE = "__Host-rifl-session"  # the prefix stops other hosts and plain HTTP from setting it
+_COOKIE_RULES: dict[str, Any] = {"secure": True, "httponly": True, "samesite": "strict"}
+_OWN_PAGE = re.compile(r"(/[a-z0-9]+)+")
+_SIGN_IN_BYTES = 2**15
+
+router = APIRouter()
+
+
+class SignedOutError(Exception):
+    """The page needs a session."""
+
+
+@dataclass(frozen=True)
+class Visitor:
+    actor: Actor
+    form_token: str
+    """Every form returns it. It follows from the session's secret, which no other site can read."""
+
+
+def _visitor(request: Request, db: Db) -> Visitor:
+    secret = request.cookies.get(COOKIE)
+    if not secret or not (actor := access.signed_in(db, secret)):
+        raise SignedOutError
+    request.state.visitor = visitor = Visitor(actor, hmac.digest(secret.encode(), b"form", "sha256").hex())
+    return visitor
+
+
+SignedIn = Annotated[Visitor, Depends(_visitor)]
+
+
+async def _fields(request: Request, most_bytes: int) -> dict[str, str]:
+    """Browsers say where a request began; one that says nothing still needs the form's token."""
+    source, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    ours = (None, request.app.state.url, f"https://{request.url.netloc}")
+    if source not in ("same-origin", None) or (source is None and origin not in ours):
+        raise RefusedError("This request came from another site. Open the console and do it there.", 403)
+    form = await request.form(max_files=0, max_fields=10, max_part_size=most_bytes)
+    return {name: value for name, value in form.items() if isinstance(value, str)}
+
+
+async def _submitted(request: Request, visitor: SignedIn) -> dict[str, str]:
+    fields = await _fields(request, limits.BODY_BYTES)
+    if not hmac.compare_digest(fields.pop("form_token", "").encode(), visitor.form_token.encode()):
+        raise RefusedError("This form is from an earlier session. Reload the page and send it again.", 403)
+    return fields
+
+
+async def _credentials(request: Request) -> dict[str, str]:
+    return await _fields(request, _SIGN_IN_BYTES)
+
+
+Submitted = Annotated[dict[str, str], Depends(_submitted)]
+
+
+@router.get("/sign-in")
+def sign_in_page(request: Request, then: str = "/") -> Response:
+    return render(request, "sign_in.html", then=then, error=None)
+
+
+@router.post("/sign-in")
+def sign_in(request: Request, db: Db, form: Annotated[dict[str, str], Depends(_credentials)]) -> Response:
+    given, then = form.get("token", "").strip(), form.get("then", "/")
+    try:
+        token = Profile.parse(given, "The profile").token if given.startswith("{") else given
+        secret = access.sign_in(db, token)
+    except (RefusedError, InputError) as error:
+        cause = "This token is wrong or revoked. Check it, or ask the operator for a new one."
+        return render(request, "sign_in.html", status_of(error), then=then, error=cause)
+    response = redirect(then if _OWN_PAGE.fullmatch(then) else "/")
+    response.set_cookie(COOKIE, secret, max_age=access.SESSION_SECONDS, **_COOKIE_RULES)
+    return response
+
+
+@router.post("/sign-out")
+def sign_out(request: Request, db: Db, _: Submitted) -> Response:
+    access.sign_out(db, request.cookies[COOKIE])
+    response = redirect("/sign-in")
+    response.delete_cookie(COOKIE, **_COOKIE_RULES)
+    return response

@@ -1,0 +1,69 @@
+"""Pages that list, create and follow studies."""
+
+from fastapi import APIRouter, Request, Response
+
+from rifl.errors import InputError, RefusedError
+from rifl.protocol.api import Extension
+from rifl.protocol.documents import StudyId
+from rifl.protocol.study import Study
+from rifl_server.console.pages import Db, redirect, render, status_of
+from rifl_server.console.sessions import SignedIn, Submitted
+from rifl_server.service import membership, studies
+
+router = APIRouter()
+
+
+@router.get("/")
+def list_studies(request: Request, db: Db, _: SignedIn, before: StudyId | None = None) -> Response:
+    page = studies.page(db, before=before, limit=25)
+    unfinished = (study.id for study in page.studies if study.state in studies.UNFINISHED)
+    waiting = {study_id: studies.status(db, study_id).waiting_for for study_id in unfinished}
+    return render(request, "studies.html", page=page, waiting=waiting, before=before)
+
+
+@router.get("/studies/new")
+def new_study(request: Request, visitor: SignedIn) -> Response:
+    visitor.actor.require("analyst")
+    return render(request, "new_study.html", text="", error=None)
+
+
+@router.post("/studies/new")
+def create_study(request: Request, db: Db, visitor: SignedIn, form: Submitted) -> Response:
+    visitor.actor.require("analyst")
+    text = form.get("text", "").removeprefix("\ufeff").replace("\r\n", "\n")
+    try:
+        study, _ = studies.create(db, visitor.actor, Study.from_text(text))
+    except (InputError, RefusedError) as error:
+        return render(request, "new_study.html", status_of(error), text=text, error=str(error))
+    return redirect(f"/studies/{study.id}")
+
+
+@router.get("/studies/{study_id}")
+def show_study(request: Request, db: Db, visitor: SignedIn, study_id: StudyId) -> Response:
+    study = studies.status(db, study_id)
+    actor = visitor.actor
+    return render(
+        request,
+        "study.html",
+        study=study,
+        last_seen={site.name: site.last_seen for site in membership.list_sites(db)},
+        may_manage=actor.may("analyst" if actor.name == study.created_by else "operator"),
+    )
+
+
+@router.post("/studies/{study_id}/close")
+def close_round(db: Db, visitor: SignedIn, _: Submitted, study_id: StudyId) -> Response:
+    studies.close(db, visitor.actor, study_id)
+    return redirect(f"/studies/{study_id}")
+
+
+@router.post("/studies/{study_id}/extend")
+def extend_round(db: Db, visitor: SignedIn, form: Submitted, study_id: StudyId) -> Response:
+    studies.extend(db, visitor.actor, study_id, Extension.parse(form, "The extension"))
+    return redirect(f"/studies/{study_id}")
+
+
+@router.post("/studies/{study_id}/cancel")
+def cancel_study(db: Db, visitor: SignedIn, _: Submitted, study_id: StudyId) -> Response:
+    studies.cancel(db, visitor.actor, study_id)
+    return redirect(f"/studies/{study_id}")
