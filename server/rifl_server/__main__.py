@@ -1,0 +1,3 @@
+from rifl_server.cli import app
+
+app(prog_name="rifl-server")

@@ -1,0 +1,140 @@
+"""How a study moves from round to round. Each function is a part of the caller's transaction."""
+
+import secrets
+import time
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import Select, bindparam, select
+
+from rifl.analyses import rounds
+from rifl.analyses.steps import Transcript
+from rifl.protocol.documents import Envelope
+from rifl.protocol.messages import Plan
+from rifl.protocol.outbound import Answer
+from rifl.protocol.study import duration
+from rifl_server.store.database import Database, Transaction
+from rifl_server.store.tables import members, plans, results, seats, site_keys, sites, studies
+
+PUBLISHED = ""  # the label of the result that sites receive
+TAKING_ANSWERS = ("open", "stalled")
+WAITING = seats.c.state == "waiting"
+
+_NEW_CURSOR = sites.update().where(sites.c.name.in_(bindparam("names"))).values(cursor=bindparam("new"))
+_STANDING = select(
+    studies.c.id,
+    studies.c.state,
+    studies.c.round,
+    studies.c.deadline,
+    select(seats.c.site).where(WAITING, seats.c.study == studies.c.id).exists().label("waiting"),
+).where(studies.c.id.in_(bindparam("ids")))
+
+
+def plan_payload(tx: Transaction, study_id: str) -> str:
+    payload: str = tx.execute(select(plans.c.payload).where(plans.c.study == study_id)).scalar_one()
+    return payload
+
+
+def plan_of(tx: Transaction, study_id: str) -> Plan:
+    return tx.remember(("plan", study_id), lambda: Plan.model_validate_json(plan_payload(tx, study_id)))
+
+
+def signed_answers(tx: Transaction, study_id: str) -> tuple[Envelope, ...]:
+    query = select(seats.c.round, seats.c.site, seats.c.answer).where(seats.c.study == study_id)
+    rows = tx.execute(query.where(seats.c.digest.is_not(None)))
+    return tuple(Envelope.model_validate_json(answer) for _, _, answer in sorted(map(tuple, rows)))
+
+
+def before_round(tx: Transaction, study_id: str, round: int) -> Transcript:
+    """The answers of the closed rounds, for a round whose opening is committed."""
+    return tx.remember(("transcript", study_id, round), lambda: _transcript(tx, study_id, round - 1))
+
+
+def new_cursor() -> str:
+    return secrets.token_hex(8)  # not a counter, which would repeat after a restore
+
+
+def notify(tx: Transaction, names: Collection[str]) -> None:
+    """Mark these sites' inboxes as changed."""
+    tx.execute(_NEW_CURSOR, {"names": list(names), "new": new_cursor()})
+
+
+def notify_roster(tx: Transaction, study_id: str) -> None:
+    notify(tx, tx.scalars(select(members.c.site).where(members.c.study == study_id)).all())
+
+
+def set_state(tx: Transaction, study_id: str, state: str, **values: object) -> None:
+    tx.execute(studies.update().where(studies.c.id == study_id).values(state=state, **values))
+
+
+def open_round(tx: Transaction, plan: Plan, round: int, asked: Collection[str]) -> None:
+    able = set(tx.scalars(select(site_keys.c.key).where(site_keys.c.trusted)))
+    states = {site: "waiting" if plan.roster[site] in able else "absent" for site in asked}
+    tx.execute(
+        seats.insert(), [{"study": plan.id, "round": round, "site": s, "state": states[s]} for s in asked]
+    )
+    deadline = time.time() + duration(plan.study.deadline).total_seconds()
+    set_state(tx, plan.id, "open", round=round, deadline=deadline)
+    notify(tx, asked)
+
+
+def end_round(tx: Transaction, study_id: str) -> None:
+    absent = seats.update().where(WAITING, seats.c.study == study_id).values(state="absent")
+    notify(tx, tx.scalars(absent.returning(seats.c.site)).all())
+
+
+def close_round(tx: Transaction, study_id: str, round: int, actor: str) -> bool:
+    """If the quorum holds, go on to the next round or to the analysis."""
+    plan, earlier = plan_of(tx, study_id), before_round(tx, study_id, round)
+    this_round = select(seats.c.site).where(seats.c.study == study_id, seats.c.round == round)
+    replied = tx.scalars(this_round.where(seats.c.digest.is_not(None))).all()
+    if not rounds.quorum_holds(plan.study, plan.roster, earlier, replied):
+        return False
+    end_round(tx, study_id)
+    tx.record(actor, "round.closed", study_id, f"round {round}, {len(replied)} replies")
+    last = round == tx.scalar(select(studies.c.rounds).where(studies.c.id == study_id))
+    if not last and (asked := rounds.asked(plan.study, plan.roster, _transcript(tx, study_id, round))):
+        open_round(tx, plan, round + 1, asked)
+    else:
+        set_state(tx, study_id, "analysing")
+        queue_analysis(tx, study_id, PUBLISHED)
+    return True
+
+
+def queue_analysis(tx: Transaction, study_id: str, label: str, reanalysis: str | None = None) -> None:
+    job = {"state": "pending", "created_at": time.time(), "attempts": 0, "claimed_until": 0}
+    tx.execute(results.insert().values(study=study_id, label=label, reanalysis=reanalysis, **job))
+
+
+def advance(tx: Transaction, study_ids: Collection[str]) -> None:
+    """Close each round that waits for nobody or is past its deadline. Without a quorum, it stalls."""
+    for study in tx.execute(_STANDING, {"ids": list(study_ids)}).all():
+        due = study.state in TAKING_ANSWERS and (not study.waiting or study.deadline <= time.time())
+        if due and not close_round(tx, study.id, study.round, "coordinator") and study.state == "open":
+            set_state(tx, study.id, "stalled")
+            tx.record("coordinator", "study.stalled", study.id, f"round {study.round} has no quorum")
+
+
+def meet_deadlines(db: Database) -> None:
+    overdue: Select[Any] = select(studies.c.id).where(
+        studies.c.state == "open", studies.c.deadline <= time.time()
+    )
+    with db.read() as tx:
+        study_ids = tx.scalars(overdue).all()
+    if study_ids:
+        with db.write() as tx:
+            advance(tx, study_ids)
+
+
+def stop_waiting_for(tx: Transaction, site: str) -> None:
+    absent = seats.update().where(WAITING, seats.c.site == site).values(state="absent")
+    advance(tx, tx.scalars(absent.returning(seats.c.study)).all())
+
+
+def _transcript(tx: Transaction, study_id: str, closed: int) -> Transcript:
+    transcript: list[dict[str, Answer]] = [{} for _ in range(closed)]
+    query = select(seats.c.answer).where(seats.c.study == study_id, seats.c.round <= closed)
+    for text in tx.scalars(query.where(seats.c.digest.is_not(None))):
+        answer = Envelope.model_validate_json(text).unverified(Answer)
+        transcript[answer.round - 1][answer.site] = answer
+    return [dict(sorted(answers.items())) for answers in transcript]

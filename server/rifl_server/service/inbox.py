@@ -1,0 +1,115 @@
+"""All that sites receive."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Row, select
+
+from rifl import limits
+from rifl.analyses import rounds
+from rifl.analyses.findings import Findings
+from rifl.errors import RefusedError
+from rifl.protocol import keys
+from rifl.protocol.documents import Envelope
+from rifl.protocol.messages import Delivery, Inbox, Plan, Task
+from rifl_server.service import course, identity, results
+from rifl_server.service.access import digest
+from rifl_server.service.membership import ENROLLED
+from rifl_server.store.database import Database, Transaction
+from rifl_server.store.tables import members, seats, sites, studies
+
+FULL_BYTES = limits.INBOX_BYTES // 8  # what does not fit follows once the site has dealt with the rest
+
+_SITES = select(sites.c.key, sites.c.name, sites.c.cursor).where(ENROLLED)
+
+
+@dataclass(frozen=True)
+class Poll:
+    key: str
+    after: str | None = None
+
+
+def collect(db: Database, polls: Sequence[Poll]) -> list[Inbox | None]:
+    """Each site's inbox; None if it is as the site last saw it, or the key is no longer enrolled."""
+    with db.read() as tx:
+        found = {site.key: site for site in tx.execute(_SITES.where(sites.c.key.in_([p.key for p in polls])))}
+        moved = [site if (site := found.get(p.key)) and site.cursor != p.after else None for p in polls]
+        inboxes = _inboxes(tx, {site.name: site for site in moved if site}) if any(moved) else {}
+    return [inboxes[site.name] if site else None for site in moved]
+
+
+def carry_out(db: Database, site: str, receipts: Sequence[Envelope] = ()) -> Inbox:
+    with db.read() as tx:
+        if (found := tx.execute(_SITES.where(sites.c.name == site)).first()) is None:
+            raise RefusedError(f"No enrolled site is named {site}. List the sites to see their names.", 404)
+        return _inboxes(tx, {site: found})[site].model_copy(update={"receipts": tuple(receipts)})
+
+
+def cursors(tx: Transaction) -> dict[str, str]:
+    """By key."""
+    return {key: cursor for key, _, cursor in tx.execute(_SITES).all()}
+
+
+def _inboxes(tx: Transaction, owners: dict[str, Row[Any]]) -> dict[str, Inbox]:
+    signer = identity.signer(tx)
+    tasks: dict[str, list[Envelope]] = defaultdict(list)
+    deliveries: dict[str, list[Delivery]] = defaultdict(list)
+    sizes: dict[str, int] = defaultdict(int)
+
+    unread = select(members.c.site, studies.c.id).join_from(members, studies).order_by(studies.c.number)
+    unread = unread.where(members.c.site.in_(owners), ~members.c.acknowledged, studies.c.state == "published")
+    for site, study_id in tx.execute(unread).all():
+        if sizes[site] < FULL_BYTES:
+            deliveries[site].append(delivery := _delivery(tx, signer, study_id, site))
+            shared = (delivery.bundle.result, *delivery.bundle.answers) if delivery.bundle else ()
+            sizes[site] += sum(len(envelope.payload) for envelope in (delivery.site_copy, *shared))
+
+    asked = select(seats.c.site, studies.c.id, studies.c.round, studies.c.deadline).join_from(seats, studies)
+    asked = asked.where(course.WAITING, seats.c.site.in_(owners)).order_by(studies.c.number)
+    for site, study_id, round, deadline in tx.execute(asked).all():
+        if not tasks[site] or sizes[site] < FULL_BYTES:
+            tasks[site].append(task := _task(tx, signer, study_id, round, deadline))
+            sizes[site] += len(task.payload)
+
+    return {
+        site: Inbox(
+            keys=signer.chain,
+            site_key=owner.key,
+            tasks=tuple(tasks[site]),
+            deliveries=tuple(deliveries[site]),
+            cursor=owner.cursor,
+        )
+        for site, owner in owners.items()
+    }
+
+
+def _task(tx: Transaction, signer: identity.Signer, study_id: str, round: int, deadline: float) -> Envelope:
+    def sign() -> Envelope:
+        task = Task(
+            plan=signer.seal(Plan, course.plan_payload(tx, study_id)),
+            round=round,
+            deadline=datetime.fromtimestamp(deadline, UTC),
+            notes=rounds.notes_for_next_round(course.before_round(tx, study_id, round)),
+        )
+        return keys.sign(task, signer.key)
+
+    return tx.remember(("task", study_id, round, deadline, signer.key.public), sign)
+
+
+def _delivery(tx: Transaction, signer: identity.Signer, study_id: str, site: str) -> Delivery:
+    def load() -> tuple[Findings, str]:
+        payload = results.stored(tx, study_id, course.PUBLISHED)
+        return Findings.model_validate_json(payload), digest(payload)
+
+    findings, result_digest = tx.remember(("findings", study_id), load)
+    site_copy = keys.sign(rounds.site_copy(findings, result_digest, site), signer.key)
+    if not (findings.run and findings.run.study.share_estimates):
+        return Delivery(site_copy=site_copy)
+    bundle = tx.remember(
+        ("bundle", study_id, signer.key.public),
+        lambda: results.assemble_bundle(tx, study_id, course.PUBLISHED),
+    )
+    return Delivery(site_copy=site_copy, bundle=bundle)

@@ -1,0 +1,162 @@
+"""Results: asking for one, claiming its analysis, publishing it once, and handing it out."""
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sqlalchemy import ColumnElement, func, select
+
+from rifl.analyses.findings import Findings
+from rifl.analyses.rounds import Reanalysis
+from rifl.errors import RefusedError
+from rifl.protocol.api import SignedResult, StudyStatus
+from rifl.protocol.messages import Bundle, Plan
+from rifl.protocol.study import Study
+from rifl_server.service import course, identity, studies
+from rifl_server.service.access import Actor, digest
+from rifl_server.service.course import PUBLISHED
+from rifl_server.store.database import Database, Transaction
+from rifl_server.store.tables import results
+from rifl_server.worker import Job, Outcome
+
+if TYPE_CHECKING:
+    from rifl.result import Result
+
+ATTEMPTS = 20  # an analysis that ends its worker every time must not block the others for ever
+REANALYSES = 100
+
+_PENDING = results.c.state == "pending"
+
+
+@dataclass(frozen=True)
+class Claim:
+    study_id: str
+    label: str
+    job: Job
+
+
+def reanalyse(db: Database, actor: Actor, study_id: str, reanalysis: Reanalysis) -> StudyStatus:
+    """Queue a labelled result from the same answers. Repeating the request changes nothing."""
+    actor.require("analyst")
+    wanted, label = reanalysis.model_dump_json(), reanalysis.label
+    with db.write() as tx:
+        if (state := studies.find(tx, study_id)["state"]) not in ("published", "failed"):
+            raise RefusedError(f"The study is {state}. Only a finished study can be re-analysed.", 409)
+        plan = course.plan_of(tx, study_id)
+        changes = reanalysis.model_dump(exclude={"label"}, exclude_none=True)
+        study = Study.parse(plan.study.model_dump() | changes, "The re-analysis")
+        studies.check_majority(study.majority, set(plan.roster) - {study.target_site})
+        earlier = tx.scalar(select(results.c.reanalysis).where(_this(study_id, label)))
+        if earlier is None:
+            if tx.execute(select(func.count()).where(results.c.study == study_id)).scalar_one() > REANALYSES:
+                raise RefusedError(f"A study has at most {REANALYSES} re-analyses. Create a new study.", 409)
+            course.queue_analysis(tx, study_id, label, wanted)
+            tx.record(actor.name, "reanalysis.requested", study_id, wanted)
+        elif earlier != wanted:
+            raise RefusedError("Another re-analysis has this label. Choose a new one.", 409)
+    return studies.status(db, study_id)
+
+
+def any_pending(tx: Transaction) -> bool:
+    return tx.execute(select(results.c.study).where(_PENDING).limit(1)).first() is not None
+
+
+def claim(db: Database, seconds: float) -> Claim | None:
+    """Take the oldest analysis that nobody holds. Unless renewed, the claim lapses after `seconds`."""
+    free = select(results.c.study, results.c.label, results.c.reanalysis, results.c.attempts)
+    free = free.where(_PENDING, results.c.claimed_until < time.time()).order_by(results.c.created_at).limit(1)
+    with db.read() as tx:
+        if tx.execute(free).first() is None:
+            return None
+    with db.write() as tx:
+        if (found := tx.execute(free).first()) is None:
+            return None
+        study_id, label, reanalysis, attempts = found
+        if attempts >= ATTEMPTS:
+            _finish(tx, study_id, label, None, "The analysis keeps ending its worker. Give it more memory.")
+            return None
+        held = {"attempts": attempts + 1, "claimed_until": time.time() + seconds}
+        tx.execute(results.update().where(_this(study_id, label)).values(held))
+    with db.read() as tx:
+        job = Job(
+            plan=course.plan_of(tx, study_id),
+            study_hash=studies.find(tx, study_id)["hash"],
+            answers=course.signed_answers(tx, study_id),
+            reanalysis=reanalysis and Reanalysis.model_validate_json(reanalysis),
+        )
+    return Claim(study_id, label, job)
+
+
+def renew(db: Database, claim: Claim, seconds: float) -> None:
+    held = results.update().where(_this(claim.study_id, claim.label), _PENDING)
+    with db.write() as tx:
+        tx.execute(held.values(claimed_until=time.time() + seconds))
+
+
+def finish(db: Database, claim: Claim, outcome: Outcome) -> None:
+    """The first worker to finish publishes; one whose claim had lapsed and comes later changes nothing."""
+    with db.write() as tx:
+        _finish(tx, claim.study_id, claim.label, outcome.payload, outcome.error)
+
+
+def payload(db: Database, study_id: str, label: str = PUBLISHED) -> str:
+    """The result as JSON, byte for byte what is signed."""
+    with db.read() as tx:
+        return stored(tx, study_id, label)
+
+
+def result(db: Database, study_id: str, label: str = PUBLISHED) -> "Result":
+    from rifl.result import Result
+
+    return Result.model_validate_json(payload(db, study_id, label))
+
+
+def signed(db: Database, study_id: str, label: str = PUBLISHED) -> SignedResult:
+    with db.read() as tx:
+        signer = identity.signer(tx)
+        return SignedResult(keys=signer.chain, result=signer.seal(Findings, stored(tx, study_id, label)))
+
+
+def bundle(db: Database, study_id: str, label: str = PUBLISHED) -> Bundle:
+    with db.read() as tx:
+        return assemble_bundle(tx, study_id, label)
+
+
+def assemble_bundle(tx: Transaction, study_id: str, label: str) -> Bundle:
+    signer = identity.signer(tx)
+    return Bundle(
+        result=signer.seal(Findings, stored(tx, study_id, label)),
+        keys=signer.chain,
+        plan=signer.seal(Plan, course.plan_payload(tx, study_id)),
+        answers=course.signed_answers(tx, study_id),
+    )
+
+
+def stored(tx: Transaction, study_id: str, label: str) -> str:
+    found = tx.execute(select(results.c.payload, results.c.error).where(_this(study_id, label))).first()
+    if found and found.payload:
+        return str(found.payload)
+    state = studies.find(tx, study_id)["state"]
+    if found:
+        raise RefusedError(found.error or "The analysis is running. Wait for it, then ask again.", 409)
+    if label != PUBLISHED:
+        raise RefusedError("No re-analysis has this label. The study's status lists them.", 404)
+    raise RefusedError(f"The study is {state} and has no result. Its status shows each site's part.", 409)
+
+
+def _finish(tx: Transaction, study_id: str, label: str, payload: str | None, error: str | None) -> None:
+    outcome = {"state": "done" if payload else "failed", "payload": payload, "error": error}
+    if not tx.execute(results.update().where(_this(study_id, label), _PENDING).values(outcome)).rowcount:
+        return
+    detail = digest(payload) if payload else error or ""
+    if label == PUBLISHED:
+        state = "published" if payload else "failed"
+        course.set_state(tx, study_id, state, error=error)
+        course.notify_roster(tx, study_id)
+        tx.record("coordinator", f"study.{state}", study_id, detail)
+    else:
+        tx.record("coordinator", f"reanalysis.{outcome['state']}", study_id, f"{label}: {detail}")
+
+
+def _this(study_id: str, label: str) -> ColumnElement[bool]:
+    return (results.c.study == study_id) & (results.c.label == label)

@@ -1,0 +1,216 @@
+"""What analysts do with studies."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import RowMapping, case, func, select
+
+from rifl import limits
+from rifl.analyses import rounds
+from rifl.analyses.steps import analysis_of
+from rifl.errors import InputError, RefusedError
+from rifl.protocol.api import Extension, StudyInfo, StudyPage, StudyState, StudyStatus
+from rifl.protocol.messages import Plan
+from rifl.protocol.study import Majority, Study, duration
+from rifl_server.service import course
+from rifl_server.service.access import Actor, digest
+from rifl_server.service.membership import ENROLLED
+from rifl_server.store.database import Database, Transaction
+from rifl_server.store.tables import members, plans, results, seats, sites, studies
+
+UNFINISHED = (*course.TAKING_ANSWERS, "analysing")
+
+
+def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> tuple[StudyStatus, bool]:
+    """The study, and whether it is new. A repeated key, or with no key an unfinished twin, is not."""
+    actor.require("analyst")
+    fingerprint = digest(study.model_dump_json())
+    twin = (studies.c.fingerprint == fingerprint) & studies.c.state.in_(UNFINISHED)
+    earlier = select(studies.c.id, studies.c.fingerprint).where(studies.c.created_by == actor.name)
+    with db.write() as tx:
+        if found := tx.execute(earlier.where(studies.c.request_key == key if key else twin)).first():
+            if found.fingerprint != fingerprint:
+                raise RefusedError("This idempotency key was used for another study. Use a new one.", 409)
+            return _status(tx, found.id), False
+        plan = Plan(
+            id=secrets.token_hex(8),
+            study=study,
+            roster=_roster(tx, study),
+            seed=secrets.randbits(53) if study.seed is None else study.seed,
+            created_at=datetime.now(UTC),
+        )
+        payload = plan.to_bytes().decode()
+        row = {
+            "id": plan.id,
+            "number": (tx.scalar(select(func.max(studies.c.number))) or 0) + 1,
+            "hash": digest(payload),
+            "name": study.name,
+            "analysis": study.analysis.kind,
+            "rounds": len(analysis_of(study).schedule(study)),
+            "created_by": actor.name,
+            "created_at": plan.created_at.timestamp(),
+            "fingerprint": fingerprint,
+            "request_key": key,
+        }
+        tx.execute(studies.insert(), row | {"state": "open", "round": 1, "deadline": 0})
+        tx.execute(plans.insert(), {"study": plan.id, "payload": payload})
+        tx.execute(
+            members.insert(), [{"study": plan.id, "site": s, "acknowledged": False} for s in plan.roster]
+        )
+        course.open_round(tx, plan, 1, rounds.asked(study, plan.roster, []))
+        tx.record(actor.name, "study.created", plan.id, digest(payload))
+        return _status(tx, plan.id), True
+
+
+def page(
+    db: Database, *, before: str | None = None, state: StudyState | None = None, limit: int = 50
+) -> StudyPage:
+    query = studies.select().order_by(studies.c.number.desc()).limit(limit + 1)
+    with db.read() as tx:
+        if before:
+            query = query.where(studies.c.number < find(tx, before)["number"])
+        if state:
+            query = query.where(studies.c.state == state)
+        found = tuple(StudyInfo.model_validate(row) for row in tx.execute(query).mappings())
+    return StudyPage(studies=found[:limit], next=found[limit - 1].id if len(found) > limit else None)
+
+
+def status(db: Database, study_id: str) -> StudyStatus:
+    with db.read() as tx:
+        return _status(tx, study_id)
+
+
+def is_busy(db: Database, study_id: str) -> bool:
+    """The opposite of `StudyStatus.settled`, without reading the roster."""
+    with db.read() as tx:
+        pending = select(results.c.label).where(results.c.study == study_id, results.c.state == "pending")
+        return find(tx, study_id)["state"] == "open" or tx.execute(pending).first() is not None
+
+
+def plan(db: Database, study_id: str) -> Plan:
+    with db.read() as tx:
+        return course.plan_of(tx, find(tx, study_id)["id"])
+
+
+def census(db: Database) -> dict[str, dict[str, int]]:
+    """How many studies, results and sites are in each state."""
+    fresh = sites.c.last_seen > time.time() - 4 * limits.LONG_POLL_SECONDS
+    presence = select(
+        case((~ENROLLED, "revoked"), (fresh, "online"), else_="offline").label("state")
+    ).subquery()
+    states = {"studies": studies.c.state, "results": results.c.state, "sites": presence.c.state}
+    with db.read() as tx:
+        return {
+            name: dict(tx.execute(select(state, func.count()).group_by(state)).all())
+            for name, state in states.items()
+        }
+
+
+def cancel(db: Database, actor: Actor, study_id: str) -> StudyStatus:
+    with db.write() as tx:
+        if _own(tx, actor, study_id, (*course.TAKING_ANSWERS, "cancelled"))["state"] != "cancelled":
+            course.end_round(tx, study_id)
+            course.set_state(tx, study_id, "cancelled")
+            tx.record(actor.name, "study.cancelled", study_id)
+        return _status(tx, study_id)
+
+
+def extend(db: Database, actor: Actor, study_id: str, extension: Extension) -> StudyStatus:
+    with db.write() as tx:
+        deadline = time.time() + duration(extension.deadline).total_seconds()
+        if deadline < _own(tx, actor, study_id, course.TAKING_ANSWERS)["deadline"]:
+            raise RefusedError("The deadline is already later than that. Give a longer time from now.", 409)
+        course.set_state(tx, study_id, "open", deadline=deadline)
+        course.notify_roster(tx, study_id)
+        tx.record(actor.name, "study.extended", study_id, extension.deadline)
+        course.advance(tx, [study_id])
+        return _status(tx, study_id)
+
+
+def close(db: Database, actor: Actor, study_id: str) -> StudyStatus:
+    """Close the open round without the sites that have not replied."""
+    with db.write() as tx:
+        study = _own(tx, actor, study_id, course.TAKING_ANSWERS)
+        if not course.close_round(tx, study_id, study["round"], actor.name):
+            raise RefusedError("Too few sites have replied for a quorum. Wait, or cancel the study.", 409)
+        return _status(tx, study_id)
+
+
+def find(tx: Transaction, study_id: str) -> RowMapping:
+    study = tx.execute(studies.select().where(studies.c.id == study_id)).mappings().first()
+    if study is None:
+        raise RefusedError("No study has this id. List the studies to see theirs.", 404)
+    return study
+
+
+def check_majority(majority: Majority, sources: Collection[str]) -> None:
+    if (majority.sites or 0) > len(sources):
+        raise InputError(
+            f"majority.sites is {majority.sites}, but only {len(sources)} sites take part. Lower it."
+        )
+    if majority.sizes and (missing := set(sources) - set(majority.sizes)):
+        raise InputError(f"majority.sizes lacks {_listed(missing)}. Give the size of every site.")
+
+
+def _roster(tx: Transaction, study: Study) -> dict[str, str]:
+    enrolled = dict(tx.execute(select(sites.c.name, sites.c.key).where(ENROLLED)).all())
+    names = set(study.sites or enrolled)
+    if unknown := names - set(enrolled):
+        raise InputError(f"sites: {_listed(unknown)} not enrolled. Check the names, or invite them.")
+    if study.target_site and study.target_site not in names:
+        raise InputError(
+            f"The target site {study.target_site} must be enrolled, and among the study's sites."
+        )
+    sources = names - {study.target_site}
+    needed = 2 if study.analysis.kind == "maximin" else 3
+    if len(sources) < needed:
+        raise InputError(
+            f"This analysis needs at least {needed} sites with outcomes, and has {len(sources)}. "
+            "Enrol more, or add them to `sites`."
+        )
+    if (study.quorum or 0) > len(sources):
+        raise InputError(f"quorum is {study.quorum}, but only {len(sources)} sites take part. Lower it.")
+    check_majority(study.majority, sources)
+    if study.sites is None:  # the study's own rules about its sites could not be applied until now
+        Study.parse(study.model_dump() | {"sites": sorted(names)}, "With every enrolled site, the study")
+    return {name: enrolled[name] for name in sorted(names)}
+
+
+def _listed(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    return ", ".join(map(repr, ordered[:10])) + (f" and {len(ordered) - 10} more" if ordered[10:] else "")
+
+
+def _own(tx: Transaction, actor: Actor, study_id: str, states: Collection[str]) -> RowMapping:
+    actor.require("analyst")
+    study = find(tx, study_id)
+    if study["created_by"] != actor.name and not actor.may("operator"):
+        raise RefusedError(f"This study is {study['created_by']}'s. Ask them, or an operator.", 403)
+    if study["state"] not in states:
+        raise RefusedError(f"The study is {study['state']} and has no open round. Create a new study.", 409)
+    return study
+
+
+def _status(tx: Transaction, study_id: str) -> StudyStatus:
+    study = find(tx, study_id)
+    progress: dict[str, dict[str, Any]] = defaultdict(lambda: {"rounds": ["not_asked"] * study["round"]})
+    roster = select(members.c.site, members.c.acknowledged).where(members.c.study == study_id)
+    for site, acknowledged in tx.execute(roster).all():
+        progress[site] |= {"name": site, "acknowledged": acknowledged}
+    asked = select(seats.c.site, seats.c.round, seats.c.state, seats.c.reason).where(
+        seats.c.study == study_id
+    )
+    for site, round, state, reason in tx.execute(asked.order_by(seats.c.round)).all():
+        progress[site]["rounds"][round - 1] = state
+        progress[site]["reason"] = reason
+    others = select(results.c.label, results.c.state, results.c.error).order_by(results.c.created_at)
+    reanalyses = tx.execute(others.where(results.c.study == study_id, results.c.label != course.PUBLISHED))
+    details = {
+        "sites": [progress[site] for site in sorted(progress)],
+        "reanalyses": reanalyses.mappings().all(),
+    }
+    return StudyStatus.model_validate({**study, **details})

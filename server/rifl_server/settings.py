@@ -1,0 +1,68 @@
+"""Settings: each comes from an option, or else from the variable RIFL_SERVER_<NAME>."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, FilePath, HttpUrl, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from rifl.errors import InputError
+from rifl.protocol.documents import describe
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="RIFL_SERVER_", env_ignore_empty=True, frozen=True)
+
+    dir: Path = Path("coordinator")
+    database: SecretStr | None = None
+    host: str = "127.0.0.1"
+    port: int = Field(default=8443, ge=0, le=65535)
+    url: str | None = None
+    certificate: FilePath | None = None
+    certificate_key: FilePath | None = None
+    authority: FilePath | None = None
+    behind_proxy: bool = False
+    trusted_proxies: str = "127.0.0.1,::1"
+    workers: int = Field(default=1, ge=0, le=64)
+    claim_seconds: float = Field(default=15, ge=1)
+    requests_per_minute: int = Field(default=6000, ge=1)
+    failures_per_minute: int = Field(default=120, ge=1)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @classmethod
+    def load(cls, **options: Any) -> Self:
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            raise InputError(f"An option or RIFL_SERVER_ variable is not valid: {describe(error)}") from None
+
+    @property
+    def sqlite_file(self) -> Path:
+        return self.dir / "rifl.db"
+
+    @property
+    def operator_profile(self) -> Path:
+        return self.dir / "operator.json"
+
+    @property
+    def issues_certificates(self) -> bool:
+        return not (self.certificate or self.behind_proxy)
+
+    @field_validator("url")
+    @classmethod
+    def _is_origin(cls, text: str | None) -> str | None:
+        """In the normal form, since sites sign the address and both ends must spell it alike."""
+        if text is None:
+            return None
+        url = HttpUrl(text) if text.lower().startswith("https://") else None
+        if url is None or url.path != "/" or url.username or url.query or url.fragment:
+            raise ValueError("write https://HOST or https://HOST:PORT, with no path")
+        return str(url).removesuffix("/")
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.behind_proxy and (self.certificate or not self.url):
+            raise ValueError("behind a proxy, give --url and leave the certificate to the proxy")
+        if self.issues_certificates and (self.authority or self.certificate_key):
+            raise ValueError("--authority and --certificate-key need --certificate")
+        return self

@@ -1,0 +1,143 @@
+"""Transactions on SQLite or PostgreSQL. Readers get a snapshot; writers take turns, across all replicas."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, select
+
+from rifl.errors import InputError, UnreachableError
+from rifl.protocol.api import NO_ENTRY, audit_hash
+from rifl_server.store.tables import audit
+
+T = TypeVar("T")
+
+REVISION = "1"  # the newest migration
+REMEMBERED = 32
+AUDIT_HEAD = select(audit.c.number, audit.c.hash).order_by(audit.c.number.desc()).limit(1)
+
+_BEGIN_READ = {"sqlite": "BEGIN", "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
+_BEGIN_WRITE = {
+    "sqlite": "BEGIN IMMEDIATE",
+    # The time-out frees the lock of a replica that has frozen or lost its network.
+    "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    "SET LOCAL idle_in_transaction_session_timeout = '60s';"
+    "SELECT pg_advisory_xact_lock(1380533836)",
+}
+
+
+class Transaction:
+    def __init__(self, connection: Connection, database: "Database") -> None:
+        self.connection = connection
+        self.execute = connection.execute
+        self.scalar = connection.scalar
+        self.scalars = connection.scalars
+        self.remember = database.remember
+        self.events: list[dict[str, str]] = []
+
+    def record(self, actor: str, action: str, subject: str = "", detail: str = "") -> None:
+        """Add to the audit log, which commits with the change that it describes."""
+        self.events.append({"actor": actor, "action": action, "subject": subject, "detail": detail})
+
+    def _append_to_audit_log(self) -> None:
+        number, head = self.execute(AUDIT_HEAD).first() or (0, NO_ENTRY)
+        at, rows = datetime.now(UTC).isoformat(timespec="milliseconds"), []
+        for fields in self.events:
+            number += 1
+            head = audit_hash(head, number, at, **fields)
+            rows.append({"number": number, "at": at, "hash": head, **fields})
+        self.execute(audit.insert(), rows)
+
+
+class Database:
+    def __init__(self, place: Path | str) -> None:
+        """`place` is a SQLite file or a PostgreSQL URL."""
+        # AUTOCOMMIT stops the drivers from beginning transactions: `_transaction` does that.
+        options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True}
+        if isinstance(place, Path):
+            with suppress(FileExistsError):
+                place.touch(mode=0o600, exist_ok=False)  # it holds private keys
+            url = URL.create("sqlite", database=str(place))
+            self.engine = create_engine(url, connect_args={"timeout": 60}, **options)
+            event.listen(self.engine, "connect", _configure_sqlite)
+        else:
+            self.engine = create_engine(_postgres(place), connect_args={"connect_timeout": 5}, **options)
+        self.changed = threading.Event()  # set when this process adds to the audit log
+        self._turn = threading.Lock()
+        self._memory: dict[Hashable, object] = {}
+        self._memory_lock = threading.RLock()
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        with self._transaction(_BEGIN_READ) as tx:
+            yield tx
+
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        with self._turn, self._transaction(_BEGIN_WRITE) as tx:
+            yield tx
+            if tx.events:
+                tx._append_to_audit_log()
+        if tx.events:
+            self.changed.set()
+
+    def remember(self, key: Hashable, load: Callable[[], T]) -> T:
+        """Cache what is committed and can never change, such as a parsed plan."""
+        with self._memory_lock:
+            value = self._memory.pop(key) if key in self._memory else load()
+            self._memory[key] = value
+            if len(self._memory) > REMEMBERED:
+                del self._memory[next(iter(self._memory))]
+        return cast(T, value)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _transaction(self, begin: dict[str, str]) -> Iterator[Transaction]:
+        try:
+            with self.engine.connect() as connection:
+                connection.exec_driver_sql(begin[self.engine.name])
+                yield Transaction(connection, self)
+                connection.commit()
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            if isinstance(error, exc.IntegrityError | exc.DataError):
+                raise
+            cause = str(getattr(error, "orig", error)).splitlines()[0]
+            raise UnreachableError(f"The database failed: {cause}. Check it, then try again.") from error
+
+
+def revision(tx: Transaction) -> str | None:
+    """The schema's version; None for an empty database."""
+    if not inspect(tx.connection).has_table("alembic_version"):
+        return None
+    return cast(str, tx.connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar())
+
+
+def migrate(tx: Transaction, to: str = REVISION) -> None:
+    if revision(tx) == to:
+        return
+    from alembic import command, config, util  # slow to import, and seldom needed
+
+    settings = config.Config(attributes={"connection": tx.connection})
+    folder = Path(__file__).with_name("migrations")
+    settings.set_main_option("script_location", str(folder).replace("%", "%%"))
+    try:
+        command.upgrade(settings, to)
+    except util.CommandError:
+        raise InputError("A newer release wrote these data. Upgrade rifl-server.") from None
+
+
+def _postgres(text: str) -> URL:
+    with suppress(exc.ArgumentError, ValueError):
+        if (url := make_url(text)).get_backend_name() in ("postgresql", "postgres"):
+            return url.set(drivername="postgresql+psycopg")
+    raise InputError("The database URL is not valid. Write postgresql://USER:PASSWORD@HOST/NAME.")
+
+
+def _configure_sqlite(connection: Any, _: object) -> None:
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = FAST"):
+        connection.execute(f"PRAGMA {pragma}")

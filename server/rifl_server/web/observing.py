@@ -1,0 +1,84 @@
+"""What surrounds every request: common headers, the size limit, a log line and metrics."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rifl.protocol.http import PROTOCOL, PROTOCOL_HEADER
+from rifl_server.service import studies
+from rifl_server.store.database import Database
+from rifl_server.web import guards
+from rifl_server.web.problems import problem
+from rifl_server.web.waiting import Waiting
+
+log = logging.getLogger(__name__)
+
+_HEADERS = {
+    PROTOCOL_HEADER.encode(): str(PROTOCOL).encode(),
+    b"cache-control": b"no-store",
+    b"x-content-type-options": b"nosniff",
+}
+_QUIET = ("/health", "/ready", "/metrics", "/v1/site/inbox")  # routine; logged only at debug level
+
+
+class Metrics(Collector):
+    def __init__(self, db: Database, waiting: Waiting) -> None:
+        self._db, self._waiting = db, waiting
+        self.registry = registry = CollectorRegistry()
+        self.requests = Counter("rifl_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self.seconds = Histogram("rifl_request_seconds", "Time to answer.", ["route"], registry=registry)
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield GaugeMetricFamily("rifl_waiting_requests", "Long polls held here.", len(self._waiting.topics))
+        for name, counts in studies.census(self._db).items():
+            gauge = GaugeMetricFamily(f"rifl_{name}", f"The consortium's {name}.", labels=["state"])
+            for state, count in counts.items():
+                gauge.add_metric([state], count)
+            yield gauge
+
+
+class Observer:
+    def __init__(self, app: ASGIApp, metrics: Metrics, failures: guards.Rate) -> None:
+        self._app, self._metrics, self._failures = app, metrics, failures
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        start, status = time.perf_counter(), 0
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, own = message["status"], dict(message["headers"])
+                message["headers"] = [*message["headers"], *(h for h in _HEADERS.items() if h[0] not in own)]
+                if status == 401:
+                    self._failures.count(guards.address(scope))
+            await send(message)
+
+        try:
+            await self._app(scope, guards.limited(scope, receive), send_with_headers)
+        except Exception:
+            log.exception("A request failed.")
+            if not status:
+                failure = problem(500, "The coordinator failed. Try again; the operator's log has the cause.")
+                await failure(scope, receive, send_with_headers)
+        return self._note(scope, status, time.perf_counter() - start)
+
+    def _note(self, scope: Scope, status: int, seconds: float) -> None:
+        path = getattr(scope.get("route"), "path", None)  # the template: the path itself is a stranger's text
+        route = f"{scope['method']} {path}" if path and status != 405 else "unknown"
+        self._metrics.requests.labels(route, status).inc()
+        self._metrics.seconds.labels(route).observe(seconds)
+        level = logging.DEBUG if path in _QUIET and status < 400 else logging.INFO
+        if log.isEnabledFor(level):
+            state = scope.get("state", {})
+            fields = {"status": status, "ms": round(seconds * 1000, 1), "address": guards.address(scope)}
+            fields |= {name: state[name] for name in ("caller", "cause") if name in state}
+            log.log(level, route, extra={"fields": fields})

@@ -1,0 +1,237 @@
+"""The routes of analysts and operators. Every request carries a token; the service checks its role."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from rifl import limits
+from rifl.analyses.findings import Findings
+from rifl.analyses.rounds import Reanalysis
+from rifl.protocol import api
+from rifl.protocol.documents import Message, Name, StudyId
+from rifl.protocol.messages import Bundle, Plan
+from rifl.protocol.study import Study
+from rifl_server.service import access, membership, results, studies
+from rifl_server.service.course import PUBLISHED
+from rifl_server.store.database import Database
+from rifl_server.web import guards
+from rifl_server.web.routing import Guarded
+from rifl_server.web.waiting import ANY_CHANGE
+
+_bearer = HTTPBearer(scheme_name="token", auto_error=False)
+
+
+class _TokenRoute(Guarded):
+    async def admit(self, request: Request) -> None:
+        state, credentials = request.app.state, await _bearer(request)
+        if credentials is None:
+            raise access.not_recognised()
+        actor = await run_in_threadpool(access.authenticate, state.database, credentials.credentials)
+        request.state.actor, request.state.caller = actor, actor.name
+        if state.requests.count(actor.token_id):
+            raise guards.too_many_requests()
+        await guards.shallow_body(request)
+
+
+class _Csv(Response):
+    media_type = "text/csv"
+
+
+async def _database(request: Request) -> Any:
+    return request.app.state.database
+
+
+async def _actor(request: Request) -> Any:
+    return request.state.actor
+
+
+async def _label(
+    label: Annotated[
+        Name | None, Query(description="Of a re-analysis; by default, the published result.")
+    ] = None,
+) -> str:
+    return label or PUBLISHED
+
+
+Db = Annotated[Database, Depends(_database)]
+Actor = Annotated[access.Actor, Depends(_actor)]
+Label = Annotated[str, Depends(_label)]
+Limit = Annotated[int, Query(ge=1, le=api.PAGE_SIZE)]
+
+analysts, operators = (
+    APIRouter(route_class=_TokenRoute, dependencies=[Depends(_bearer)], tags=[tag])
+    for tag in ("Studies", "Consortium")
+)
+
+
+@analysts.post(
+    "/v1/studies",
+    status_code=201,
+    responses={200: {"model": api.StudyStatus, "description": "It had already been created."}},
+)
+def create_study(
+    db: Db,
+    actor: Actor,
+    study: Study,
+    response: Response,
+    idempotency_key: Annotated[Name | None, Header()] = None,
+) -> api.StudyStatus:
+    """Analyst. A repeated key returns the same study. With no key, so does one's own unfinished twin."""
+    status, is_new = studies.create(db, actor, study, idempotency_key)
+    response.status_code = 201 if is_new else 200
+    response.headers["location"] = f"/v1/studies/{status.id}"
+    return status
+
+
+@analysts.get("/v1/studies")
+def list_studies(
+    db: Db, before: StudyId | None = None, state: api.StudyState | None = None, limit: Limit = 50
+) -> api.StudyPage:
+    return studies.page(db, before=before, state=state, limit=limit)
+
+
+@analysts.get("/v1/studies/{id}")
+async def study_status(
+    request: Request,
+    db: Db,
+    id: StudyId,
+    wait: Annotated[float, Query(ge=0, le=limits.LONG_POLL_SECONDS)] = 0,
+) -> api.StudyStatus:
+    """Waits up to `wait` seconds for the study to end or stall, and for its re-analyses to finish."""
+    waiting, deadline = request.app.state.waiting, asyncio.get_running_loop().time() + wait
+    with waiting.on(ANY_CHANGE) as changed:
+        while wait and await run_in_threadpool(studies.is_busy, db, id):
+            if not await waiting.until(changed, deadline):
+                break
+    return await run_in_threadpool(studies.status, db, id)
+
+
+@analysts.get("/v1/studies/{id}/plan")
+def study_plan(db: Db, id: StudyId) -> Plan:
+    """The study as frozen, with its roster and seed."""
+    return studies.plan(db, id)
+
+
+@analysts.post("/v1/studies/{id}/cancel")
+def cancel_study(db: Db, actor: Actor, id: StudyId) -> api.StudyStatus:
+    """The study's analyst, or an operator."""
+    return studies.cancel(db, actor, id)
+
+
+@analysts.post("/v1/studies/{id}/extend")
+def extend_deadline(db: Db, actor: Actor, id: StudyId, extension: api.Extension) -> api.StudyStatus:
+    """The study's analyst, or an operator."""
+    return studies.extend(db, actor, id, extension)
+
+
+@analysts.post("/v1/studies/{id}/close")
+def close_round(db: Db, actor: Actor, id: StudyId) -> api.StudyStatus:
+    """The study's analyst, or an operator. The quorum must hold."""
+    return studies.close(db, actor, id)
+
+
+@analysts.post("/v1/studies/{id}/reanalyses", status_code=202)
+def reanalyse(db: Db, actor: Actor, id: StudyId, reanalysis: Reanalysis) -> api.StudyStatus:
+    """Analyst. Makes a new, labelled result from the stored answers; the published one never changes."""
+    return results.reanalyse(db, actor, id, reanalysis)
+
+
+@analysts.get("/v1/studies/{id}/result", response_model=Findings)
+def result(db: Db, id: StudyId, label: Label) -> Response:
+    return Response(results.payload(db, id, label), media_type="application/json")
+
+
+@analysts.get("/v1/studies/{id}/result.csv", response_class=_Csv)
+def result_as_csv(db: Db, id: StudyId, label: Label, sites: bool = False) -> str:
+    """One row for each target or, with `sites`, for each target and site."""
+    return results.result(db, id, label).to_csv(sites=sites)
+
+
+@analysts.get("/v1/studies/{id}/report.html", response_class=HTMLResponse)
+def report(db: Db, id: StudyId, label: Label) -> Response:
+    from rifl.report.page import POLICY  # it brings Matplotlib
+
+    page = results.result(db, id, label).to_html(digest=access.digest(results.payload(db, id, label)))
+    return HTMLResponse(page, headers={"content-security-policy": POLICY})
+
+
+@analysts.get("/v1/studies/{id}/signed-result", response_model=api.SignedResult)
+def signed_result(db: Db, id: StudyId, label: Label) -> Response:
+    return _json(results.signed(db, id, label))
+
+
+@analysts.get("/v1/studies/{id}/bundle", response_model=Bundle)
+def bundle(db: Db, id: StudyId, label: Label) -> Response:
+    """All that `rifl verify` needs to recompute the result offline."""
+    return _json(results.bundle(db, id, label))
+
+
+@operators.get("/v1/sites")
+def list_sites(db: Db) -> list[api.SiteInfo]:
+    return membership.list_sites(db)
+
+
+@operators.post("/v1/sites/revoke", status_code=204)
+def revoke_site(db: Db, actor: Actor, name: api.SiteName) -> None:
+    """Operator. The name is in the body because it may be any text."""
+    membership.revoke_site(db, actor, name.site)
+
+
+@operators.post("/v1/invitations", status_code=201)
+def invite(db: Db, actor: Actor, invitation: api.InvitationRequest) -> api.NewInvitation:
+    """Operator. It replaces any unused invitation for the same site."""
+    return membership.invite(db, actor, invitation)
+
+
+@operators.get("/v1/invitations")
+def list_invitations(db: Db, actor: Actor) -> list[api.InvitationInfo]:
+    """Operator."""
+    return membership.list_invitations(db, actor)
+
+
+@operators.delete("/v1/invitations/{id}", status_code=204)
+def withdraw_invitation(db: Db, actor: Actor, id: api.Id) -> None:
+    """Operator."""
+    membership.withdraw_invitation(db, actor, id)
+
+
+@operators.post("/v1/tokens", status_code=201)
+def create_token(db: Db, actor: Actor, token: api.TokenRequest) -> api.NewToken:
+    """Operator."""
+    return access.create_token(db, actor, token)
+
+
+@operators.get("/v1/tokens")
+def list_tokens(db: Db, actor: Actor) -> list[api.TokenInfo]:
+    """Operator."""
+    return access.list_tokens(db, actor)
+
+
+@operators.delete("/v1/tokens/{id}", status_code=204)
+def revoke_token(db: Db, actor: Actor, id: api.Id) -> None:
+    """Operator."""
+    access.revoke_token(db, actor, id)
+
+
+@operators.get("/v1/audit")
+def audit_log(
+    db: Db, actor: Actor, after: Annotated[int, Query(ge=0, lt=2**31)] = 0, limit: Limit = api.PAGE_SIZE
+) -> list[api.AuditEntry]:
+    """Operator. The entries whose number is above `after`, oldest first."""
+    return access.audit_log(db, actor, after=after, limit=limit)
+
+
+@operators.get("/metrics", response_class=PlainTextResponse)
+def metrics(request: Request) -> Response:
+    """For Prometheus."""
+    return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _json(message: Message) -> Response:
+    """A large reply is encoded in the route's thread, not on the event loop."""
+    return Response(message.to_bytes(), media_type="application/json")

@@ -1,0 +1,111 @@
+"""The routes of hospitals' agents. Every request is signed."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from rifl import limits
+from rifl.errors import InputError, RefusedError, RiflError, TrustError
+from rifl.protocol import http
+from rifl.protocol.api import SiteName
+from rifl.protocol.documents import Document, Envelope, Message
+from rifl.protocol.messages import INBOX_PATH, UPLOAD_PATHS, Inbox
+from rifl.protocol.outbound import Acknowledgement, Answer, Enrolment, KeyChange
+from rifl_server.service.access import not_recognised
+from rifl_server.service.inbox import Poll
+from rifl_server.service.uploads import SignedRequest
+from rifl_server.web import guards
+from rifl_server.web.routing import Guarded
+
+SIGNED: dict[str, Any] = {"security": [{"signature": []}]}
+
+
+class _SignedRoute(Guarded):
+    async def admit(self, request: Request) -> None:
+        """Check the protocol, the signature and the rate."""
+        state, scope = request.app.state, request.scope
+        spoken = request.headers.get(http.PROTOCOL_HEADER)
+        if spoken is None or "signature" not in request.headers:
+            raise not_recognised()
+        if spoken != str(http.PROTOCOL):
+            raise RefusedError(http.version_gap(spoken[:9], str(http.PROTOCOL)), 400)
+        target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
+        signed = http.Request(
+            request.method, state.url + target.decode("latin-1"), dict(request.headers.items())
+        )
+        try:
+            request.state.claim = claim = http.verify_request(signed, await guards.shallow_body(request))
+        except TrustError:
+            request.state.cause = f"The signature is stale or wrong, or not for {state.url}."
+            raise not_recognised() from None
+        if state.requests.exceeded(claim.key):
+            raise guards.too_many_requests()
+
+
+router = APIRouter(route_class=_SignedRoute, tags=["Agents"])
+
+
+def _upload(kind: type[Document], reply: type[Message], summary: str) -> None:
+    async def upload(request: Request) -> Response:
+        if kind is Enrolment and request.app.state.failures.exceeded(guards.address(request.scope)):
+            raise guards.too_many_requests()
+        try:
+            document = Envelope.parse(await request.body(), "The envelope")
+            if kind is Enrolment or not document.holds(kind):
+                document.unverified(kind)
+        except InputError:
+            await _receive(request)  # a stranger gets the uniform refusal, whatever it sent
+            raise
+        return Response((await _receive(request, document)).to_bytes(), media_type="application/json")
+
+    body = {"application/json": {"schema": {"$ref": "#/components/schemas/Envelope"}}}
+    router.post(
+        UPLOAD_PATHS[kind.payload_type()],
+        name=f"upload_{kind.KIND}",
+        summary=summary,
+        description=f"The payload is one {kind.__name__}, as {kind.payload_type()}. It may repeat.",
+        response_model=reply,
+        openapi_extra=SIGNED | {"requestBody": {"required": True, "content": body}},
+    )(upload)
+
+
+_upload(Answer, Envelope, "Answer a round, and get a signed receipt")
+_upload(Acknowledgement, SiteName, "Acknowledge a copy of a result")
+_upload(Enrolment, SiteName, "Enrol a key with an invitation")
+_upload(KeyChange, SiteName, "Rotate the site's key")
+
+
+@router.get(
+    INBOX_PATH,
+    summary="Wait for tasks and results",
+    response_model=Inbox,
+    responses={204: {"description": "Nothing changed during the wait."}},
+    openapi_extra=SIGNED,
+)
+async def inbox(
+    request: Request,
+    after: Annotated[str, Query(max_length=64, description="The cursor of the last inbox.")] = "",
+    wait: Annotated[float, Query(ge=0, description=f"Seconds, cut to {limits.LONG_POLL_SECONDS}.")] = 0,
+) -> Response:
+    state, key = request.app.state, request.state.claim.key
+    deadline = asyncio.get_running_loop().time() + min(wait, limits.LONG_POLL_SECONDS)
+    with state.waiting.on(key) as changed:
+        await _receive(request)
+        found = await state.inboxes.submit(Poll(key, after))
+        if found is None and await state.waiting.until(changed, deadline):
+            found = await state.inboxes.submit(Poll(key, after))
+    return Response(found.to_bytes(), media_type="application/json") if found else Response(status_code=204)
+
+
+async def _receive(request: Request, document: Envelope | None = None) -> Message:
+    state, claim = request.app.state, request.state.claim
+    outcome: Message | RiflError = await state.uploads.submit(SignedRequest(claim, document))
+    request.state.caller = claim.key
+    if getattr(outcome, "status", None) == 401:  # not counted against the key: anyone can replay a request
+        request.state.cause = "The key, invitation or nonce is unknown, revoked or used."
+    else:
+        state.requests.count(claim.key)
+    if isinstance(outcome, RiflError):
+        raise outcome
+    return outcome

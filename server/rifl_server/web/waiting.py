@@ -1,0 +1,87 @@
+"""How requests wait on the event loop, holding neither a thread nor a database connection."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Generic, TypeVar
+
+from rifl.errors import UnreachableError
+
+Item = TypeVar("Item")
+Out = TypeVar("Out")
+
+ANY_CHANGE = ""
+BATCH_SIZE = 64
+
+
+class Waiting:
+    """Long polls, by topic: a site's key, or ANY_CHANGE."""
+
+    def __init__(self) -> None:
+        self.topics: dict[asyncio.Event, str] = {}
+        self.released = False
+
+    @contextmanager
+    def on(self, topic: str) -> Iterator[asyncio.Event]:
+        """Enter before reading, so that no change can fall between the read and the wait."""
+        changed = asyncio.Event()
+        self.topics[changed] = topic
+        try:
+            yield changed
+        finally:
+            del self.topics[changed]
+
+    async def until(self, changed: asyncio.Event, deadline: float) -> bool:
+        """Whether to look again; `deadline` is on the loop's clock."""
+        if not self.released and asyncio.get_running_loop().time() < deadline:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    await changed.wait()
+                changed.clear()
+                return not self.released
+        return False
+
+    def wake(self, topics: Iterable[str]) -> None:
+        due = {*topics, ANY_CHANGE}
+        for changed, topic in self.topics.items():
+            if topic in due:
+                changed.set()
+
+    def release(self) -> None:
+        """The replica is stopping."""
+        self.released = True
+        self.wake(self.topics.values())
+
+
+class Batches(Generic[Item, Out]):
+    """Calls `work` in a thread, on all the items that arrived while it was last busy."""
+
+    def __init__(self, work: Callable[[Sequence[Item]], Sequence[Out]]) -> None:
+        self._work = work
+        self._queue: list[tuple[Item, asyncio.Future[Out]]] = []
+        self._running: asyncio.Task[None] | None = None
+
+    async def submit(self, item: Item) -> Out:
+        future: asyncio.Future[Out] = asyncio.get_running_loop().create_future()
+        self._queue.append((item, future))
+        if self._running is None or self._running.done():
+            self._running = asyncio.create_task(self._drain())
+        return await asyncio.shield(future)
+
+    async def _drain(self) -> None:
+        while batch := self._queue[:BATCH_SIZE]:
+            del self._queue[:BATCH_SIZE]
+            await self._run(batch)
+
+    async def _run(self, batch: Sequence[tuple[Item, asyncio.Future[Out]]]) -> None:
+        try:
+            outs = await asyncio.to_thread(self._work, [item for item, _ in batch])
+        except Exception as error:
+            for entry in batch:
+                if len(batch) == 1 or isinstance(error, UnreachableError):
+                    entry[1].set_exception(error)
+                else:  # one item's fault must not fail its neighbours
+                    await self._run([entry])
+        else:
+            for (_, future), out in zip(batch, outs, strict=True):
+                future.set_result(out)

@@ -1,0 +1,107 @@
+"""The process that computes results, so that requests never wait for one. It has no database and no keys.
+
+It reads one job on each line of standard input and answers with one line. It ends when its parent does.
+"""
+
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+from rifl.analyses import rounds
+from rifl.errors import RiflError
+from rifl.protocol.documents import Digest, Envelope, Message
+from rifl.protocol.messages import Plan
+
+
+class Job(Message):
+    plan: Plan
+    study_hash: Digest
+    answers: tuple[Envelope, ...]
+    reanalysis: rounds.Reanalysis | None = None
+
+
+class Outcome(Message):
+    payload: str | None = None
+    error: str | None = None
+
+
+def compute(job: Job) -> Outcome:
+    try:
+        findings = rounds.conclude(job.plan, job.study_hash, job.answers, job.reanalysis)
+    except RiflError as error:
+        return Outcome(error=str(error))
+    except Exception:
+        traceback.print_exc()
+        return Outcome(error="The analysis failed. The operator's log has the cause; the answers are kept.")
+    return Outcome(payload=findings.to_bytes().decode())
+
+
+class Worker:
+    """The parent's handle."""
+
+    def __init__(self) -> None:
+        command = [sys.executable, "-P", "-m", __name__]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def run(self, job: Job, meanwhile: Callable[[], object], every: float) -> Outcome | None:
+        """None if the process died."""
+        jobs, outcomes = self._process.stdin, self._process.stdout
+        assert jobs and outcomes
+        with suppress(BrokenPipeError), selectors.DefaultSelector() as ready:
+            jobs.write(job.to_bytes() + b"\n")
+            jobs.flush()
+            ready.register(outcomes, selectors.EVENT_READ)
+            while not ready.select(every):
+                meanwhile()
+            if (line := outcomes.readline()).endswith(b"\n"):
+                return Outcome.model_validate_json(line)
+        return None
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        with suppress(BrokenPipeError), self._process:
+            self.kill()
+
+
+def _warm_up() -> None:
+    """Load the compiled kernels now, so that the first result is not late."""
+    import numpy as np
+
+    from rifl.summaries import combine
+
+    estimates = np.array([[0.0, 0.1], [0.1, 0.0], [0.0, 0.0], [0.1, 0.1], [2.0, 2.0]])
+    combine(estimates, np.tile(np.eye(2) / 100, (5, 1, 1)), n=[500] * 5, seed=0)
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+    with os.fdopen(os.dup(1), "wb") as outcomes:
+        os.dup2(2, 1)  # whatever a library prints goes to the log
+        _warm_up()
+        for line in sys.stdin.buffer:
+            outcomes.write(compute(Job.model_validate_json(line)).to_bytes() + b"\n")
+            outcomes.flush()
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,174 @@
+"""The `rifl` commands that speak to a coordinator, and `rifl verify`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from rifl.cli import remote_views as views
+from rifl.cli.remote_study import Profile, connect, study
+from rifl.cli.terminal import AsJson, Commands, print_json, say
+
+if TYPE_CHECKING:
+    from rifl.protocol.api import AuditEntry
+
+site = Commands("List, invite and revoke sites.")
+token = Commands("Make, list and revoke people's tokens.")
+audit = Commands("Read and verify the coordinator's audit log.")
+
+Site = Annotated[str, Argument(help="The site's name.")]
+Id = Annotated[str, Argument(help="As the list shows it.")]
+
+
+def register(app: typer.Typer) -> None:
+    for name, group in {"study": study, "site": site, "token": token, "audit": audit}.items():
+        app.add_typer(group, name=name)
+    app.command()(verify)
+
+
+def verify(
+    bundle: Annotated[Path, Argument(help="From `rifl study bundle`.")],
+    key: Annotated[
+        str | None, Option(help="The coordinator's public key; by default, the profile's.")
+    ] = None,
+    receipt: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A site's receipt, whose answer must be in it. Repeatable."),
+    ] = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a bundle's signatures and recompute its result, offline."""
+    from rifl import verification
+    from rifl.errors import InputError
+    from rifl.protocol import api
+    from rifl.protocol.documents import Envelope
+    from rifl.protocol.messages import Bundle
+
+    signed = Bundle.parse(bundle.read_bytes(), str(bundle))
+    if key is None and profile is None:
+        raise InputError(
+            "Anyone can sign a bundle, so say whose it must be: give --profile, or the coordinator's key "
+            "as --key. The operator has it as `coordinator_key` in a profile."
+        )
+    key = key or api.Profile.from_file(profile or "").coordinator_key
+    receipts = [Envelope.parse(path.read_bytes(), str(path)) for path in receipt or ()]
+    result = verification.verify(signed, key=key, receipts=receipts)
+    if as_json:
+        hashes = {"study": signed.plan.digest, "result": signed.result.digest}
+        print_json({"verified": True, "answers": len(signed.answers), "receipts": len(receipts)} | hashes)
+    else:
+        say(f'Verified "{result.name}": every signature holds, and the answers give this result.')
+        say(f"Answers: {len(signed.answers)}. Receipts matched: {len(receipts)}.")
+        say(f"Study  {signed.plan.digest}\nResult {signed.result.digest}")
+
+
+@site.command("list")
+def list_sites(profile: Profile = None, as_json: AsJson = False) -> None:
+    """List the sites, and when each was last seen."""
+    with connect(profile) as client:
+        views.sites(client.sites(), as_json)
+
+
+@site.command()
+def invite(
+    name: Site,
+    valid_for: views.ValidFor = "7d",
+    rekey: views.Rekey = False,
+    out: views.InvitationFile = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a single-use invitation for a site."""
+    with connect(profile) as client:
+        views.invitation(client.invite(name, valid_for=valid_for, rekey=rekey), out, as_json)
+
+
+@site.command()
+def invitations(profile: Profile = None, as_json: AsJson = False) -> None:
+    """List the invitations that can still be used."""
+    with connect(profile) as client:
+        found = client.invitations()
+    views.listing(
+        found, ("Id", "Site", "Expires"), lambda i: (i.id, i.site, views.when(i.expires_at)), as_json
+    )
+
+
+@site.command()
+def withdraw(invitation: Id, profile: Profile = None) -> None:
+    """Withdraw an unused invitation."""
+    with connect(profile) as client:
+        client.withdraw_invitation(invitation)
+    say("Withdrew the invitation.")
+
+
+@site.command("revoke")
+def revoke_site(name: Site, profile: Profile = None) -> None:
+    """Refuse a site's key from now on."""
+    with connect(profile) as client:
+        client.revoke_site(name)
+    say(f"Revoked {name}.")
+
+
+@token.command("create")
+def create_token(
+    name: views.Holder, out: views.ProfileFile, role: views.Role = "analyst", profile: Profile = None
+) -> None:
+    """Make a token, and save it as a profile."""
+    with connect(profile) as client:
+        views.new_token(lambda: client.create_token(name, role), out)
+
+
+@token.command("list")
+def list_tokens(profile: Profile = None, as_json: AsJson = False) -> None:
+    """List the tokens."""
+    with connect(profile) as client:
+        views.listing(
+            client.tokens(),
+            ("Id", "Name", "Role", "Created", "Revoked"),
+            lambda t: (t.id, t.name, t.role, views.when(t.created_at), views.when(t.revoked_at)),
+            as_json,
+        )
+
+
+@token.command("revoke")
+def revoke_token(id: Id, profile: Profile = None) -> None:
+    """Refuse a token from now on, and end its browser sessions."""
+    with connect(profile) as client:
+        client.revoke_token(id)
+    say("Revoked the token.")
+
+
+@audit.command("list")
+def list_entries(
+    after: Annotated[int, Option(help="Start after this entry.")] = 0,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the audit log."""
+    with connect(profile) as client:
+        views.listing(
+            client.audit(after=after), ("No.", "At", "Who", "What", "Of", "Detail"), _entry, as_json
+        )
+
+
+@audit.command("verify")
+def verify_log(
+    head: Annotated[str | None, Option(help="A head noted earlier, which the log must still hold.")] = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the audit log's chain of hashes."""
+    from rifl.protocol.api import verify_audit
+
+    with connect(profile) as client:
+        entries, newest = verify_audit(client.audit(), head)
+    if as_json:
+        print_json({"entries": entries, "head": newest})
+    else:
+        say(f"The chain of {entries} entries holds. Keep its head elsewhere, to give as --head:\n{newest}")
+
+
+def _entry(entry: "AuditEntry") -> tuple[object, ...]:
+    return entry.number, entry.at, entry.actor, entry.action, entry.subject, entry.detail

@@ -1,0 +1,211 @@
+"""`rifl study`."""
+
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option, echo
+
+from rifl.cli import remote_views as views
+from rifl.cli.terminal import AsJson, Commands, Report, print_json, print_table, say, show_result
+
+if TYPE_CHECKING:
+    from rifl.client import Client
+    from rifl.protocol.api import StudyStatus
+    from rifl.result import Result
+
+study = Commands("Create studies at a coordinator, follow them and read their results.")
+
+Profile = Annotated[
+    Path | None, Option(envvar="RIFL_PROFILE", metavar="FILE", help="Your profile, from the operator.")
+]
+Id = Annotated[str, Argument(help="The study's id.")]
+Label = Annotated[str | None, Option(help="Of a re-analysis; by default, the published result.")]
+Csv = Annotated[Path | None, Option(metavar="FILE", help="Also save one row for each target.")]
+State = Literal["open", "stalled", "analysing", "published", "failed", "cancelled"]
+
+
+def connect(profile: Path | None) -> "Client":
+    from rifl.client import Client
+
+    return Client.from_profile(profile)
+
+
+@study.command()
+def template() -> None:
+    """Print a study file to start from."""
+    from rifl.protocol.template import TEMPLATE
+
+    echo(TEMPLATE, nl=False)
+
+
+@study.command()
+def create(
+    file: Annotated[Path, Argument(help="The study, in TOML or JSON.")],
+    key: Annotated[str | None, Option(help="Any text; repeating it never makes a second study.")] = None,
+    wait: Annotated[bool, Option("--wait", help="Wait for the result, and show it.")] = False,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Freeze a study and send it to its sites."""
+    from rifl.protocol.study import Study
+
+    specification = Study.from_file(file)
+    with connect(profile) as client:
+        created = client.create_study(specification, key=key)
+        if wait:
+            echo(f"Waiting for study {created.id}.", err=True)
+            _show(client.wait(created.id), as_json)
+        else:
+            _show_status(created, as_json)
+
+
+@study.command("list")
+def list_studies(
+    state: State | None = None,
+    limit: Annotated[int, Option(min=1, help="The most to show.")] = 50,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the studies, newest first."""
+    with connect(profile) as client:
+        views.listing(
+            islice(client.studies(state=state), limit),
+            ("Id", "Name", "Analysis", "State", "By", "Created"),
+            lambda s: (s.id, s.name, s.analysis, s.state, s.created_by, views.when(s.created_at)),
+            as_json,
+        )
+
+
+@study.command()
+def status(id: Id, profile: Profile = None, as_json: AsJson = False) -> None:
+    """Show each site's progress."""
+    with connect(profile) as client:
+        _show_status(client.status(id), as_json)
+
+
+@study.command()
+def cancel(id: Id, profile: Profile = None, as_json: AsJson = False) -> None:
+    """End a study without a result."""
+    with connect(profile) as client:
+        _show_status(client.cancel(id), as_json)
+
+
+@study.command()
+def extend(
+    id: Id,
+    deadline: Annotated[str, Argument(help="From now, as in 48h or 7d.")],
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give the open round a later deadline."""
+    with connect(profile) as client:
+        _show_status(client.extend(id, deadline), as_json)
+
+
+@study.command()
+def close(id: Id, profile: Profile = None, as_json: AsJson = False) -> None:
+    """Close the open round now, if its quorum holds."""
+    with connect(profile) as client:
+        _show_status(client.close_round(id), as_json)
+
+
+@study.command("wait")
+def wait_for_result(
+    id: Id,
+    timeout: Annotated[float | None, Option(min=0, help="Give up after this many seconds.")] = None,
+    label: Label = None,
+    csv: Csv = None,
+    report: Report = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Wait for the result, and show it."""
+    with connect(profile) as client:
+        _show(client.wait(id, label=label, timeout=timeout), as_json, csv, report)
+
+
+@study.command()
+def result(
+    id: Id,
+    label: Label = None,
+    csv: Csv = None,
+    report: Report = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a result, having checked its signature."""
+    with connect(profile) as client:
+        _show(client.result(id, label=label), as_json, csv, report)
+
+
+@study.command()
+def reanalyse(
+    id: Id,
+    label: Annotated[str, Argument(help="A name for the new result.")],
+    majority_sites: Annotated[int | None, Option(help="Assume that this many sites agree.")] = None,
+    majority_share: Annotated[float | None, Option(help="Or this share of the sites.")] = None,
+    majority_patients: Annotated[
+        float | None, Option(help="Or sites with over this share of patients.")
+    ] = None,
+    agree_on: Annotated[list[str] | None, Option(help="model, target, or a term. Repeatable.")] = None,
+    alpha: float | None = None,
+    simultaneous: bool | None = None,
+    csv: Csv = None,
+    report: Report = None,
+    profile: Profile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a new, labelled result from the stored answers. The published one stays as it is."""
+    chosen = {"sites": majority_sites, "share": majority_share, "patients": majority_patients}
+    majority: dict[str, object] = {name: value for name, value in chosen.items() if value is not None}
+    terms = tuple(agree_on or ())
+    with connect(profile) as client:
+        if majority_patients:
+            majority["sizes"] = client.plan(id).study.majority.sizes
+        client.reanalyse(
+            id,
+            label,
+            majority=majority or None,
+            agree_on="model" if terms == ("model",) else "target" if terms == ("target",) else terms or None,
+            alpha=alpha,
+            simultaneous=simultaneous,
+        )
+        _show(client.wait(id, label=label), as_json, csv, report)
+
+
+@study.command()
+def bundle(id: Id, file: Path, label: Label = None, profile: Profile = None) -> None:
+    """Save the study, the signed answers and the result, for `rifl verify`."""
+    with connect(profile) as client:
+        file.write_bytes(client.bundle(id, label=label).to_bytes())
+    say(f"Saved {file}. It holds every site's estimates.")
+
+
+def _show(result: "Result", as_json: bool, csv: Path | None = None, report: Path | None = None) -> None:
+    show_result(result, as_json=as_json, report=report)
+    if csv:
+        csv.write_text(result.to_csv(), "utf-8", newline="")
+
+
+def _show_status(status: "StudyStatus", as_json: bool) -> None:
+    from rifl.analyses.findings import REASONS
+
+    if as_json:
+        return print_json(status)
+    say(f'Study {status.id}, "{status.name}": {status.state}. {status.error or ""}'.strip())
+    if status.state in ("open", "stalled"):
+        say(f"Round {status.round} of {status.rounds} has its deadline at {views.when(status.deadline)}.")
+    for reanalysis in status.reanalyses:
+        say(f'Re-analysis "{reanalysis.label}": {reanalysis.state}. {reanalysis.error or ""}'.strip())
+    rounds = (f"Round {number}" for number in range(1, status.round + 1))
+    rows = (
+        (
+            site.name,
+            *(progress.replace("_", " ") for progress in site.rounds),
+            site.reason and REASONS[site.reason],
+            "yes" if site.acknowledged else "",
+        )
+        for site in status.sites
+    )
+    return print_table(("Site", *rounds, "Reason", "Has its copy"), rows)

@@ -1,0 +1,242 @@
+"""The coordinator's REST API, for analysts and operators. Results are checked against the pinned key."""
+
+import math
+import os
+import re
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import httpx
+from pydantic import TypeAdapter, ValidationError
+
+from rifl import limits
+from rifl.analyses.rounds import Reanalysis
+from rifl.errors import InputError, RefusedError, RiflError, TrustError, UnreachableError
+from rifl.protocol import api, http, keys
+from rifl.protocol.documents import Message, describe
+from rifl.protocol.messages import Bundle, Plan
+from rifl.protocol.study import AgreeOn, Majority, Study
+from rifl.result import Result
+
+T = TypeVar("T")
+
+RETRY_PAUSES = (0.25, 1, 3)
+
+
+class Client:
+    """`Client.from_profile("me.json")`, as a context manager or closed with `close`."""
+
+    def __init__(self, profile: api.Profile, *, trust_env: bool = True) -> None:
+        """With `trust_env`, the proxy variables and RIFL_CA_BUNDLE apply."""
+        self.profile = profile
+        try:
+            trust = ssl.create_default_context(cadata=profile.authority)
+            if trust_env and (extra := os.environ.get("RIFL_CA_BUNDLE")):
+                trust.load_verify_locations(extra)
+        except OSError as error:
+            raise InputError(f"The profile's authority or RIFL_CA_BUNDLE is not PEM text: {error}") from None
+        try:
+            self._http = httpx.Client(
+                base_url=profile.url,
+                headers={"authorization": f"Bearer {profile.token}", "content-type": "application/json"},
+                verify=trust,
+                trust_env=trust_env,
+                timeout=httpx.Timeout(limits.LONG_POLL_SECONDS + 35, connect=15),
+            )
+        except (ValueError, ImportError, httpx.InvalidURL) as error:
+            raise InputError(f"The profile's url or HTTPS_PROXY is not usable: {error}") from None
+
+    @classmethod
+    def from_profile(cls, path: Path | str | None = None, *, trust_env: bool = True) -> Self:
+        """By default, the file that RIFL_PROFILE names."""
+        if not (path := path or os.environ.get("RIFL_PROFILE")):
+            raise InputError(
+                "No profile is given. Ask the operator for one, then use --profile or RIFL_PROFILE."
+            )
+        return cls(api.Profile.from_file(path), trust_env=trust_env)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def create_study(self, study: Study | Mapping[str, Any], *, key: str | None = None) -> api.StudyStatus:
+        """Repeating a `key` returns the same study. With no key, so does one's own unfinished twin."""
+        study = study if isinstance(study, Study) else Study.parse(study, "The study")
+        if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
+            raise InputError("The key must be printable ASCII, with no space at either end.")
+        headers = {"idempotency-key": key} if key else {}
+        return self._call(
+            api.StudyStatus, "POST", "/v1/studies", study, headers=headers, repeatable=bool(key)
+        )
+
+    def studies(self, *, state: api.StudyState | None = None) -> Iterator[api.StudyInfo]:
+        """Newest first, fetched a page at a time."""
+        before = None
+        while True:
+            page = self._get(api.StudyPage, "/v1/studies", state=state, before=before, limit=100)
+            yield from page.studies
+            if (before := page.next) is None:
+                return
+
+    def status(self, study_id: str, *, wait: float = 0) -> api.StudyStatus:
+        return self._get(api.StudyStatus, _study(study_id), wait=min(wait, limits.LONG_POLL_SECONDS))
+
+    def plan(self, study_id: str) -> Plan:
+        return self._get(Plan, f"{_study(study_id)}/plan")
+
+    def cancel(self, study_id: str) -> api.StudyStatus:
+        return self._call(api.StudyStatus, "POST", f"{_study(study_id)}/cancel", repeatable=True)
+
+    def extend(self, study_id: str, deadline: str) -> api.StudyStatus:
+        """`deadline` counts from now, as in `48h`."""
+        extension = api.Extension.parse({"deadline": deadline}, "The extension")
+        return self._call(api.StudyStatus, "POST", f"{_study(study_id)}/extend", extension, repeatable=True)
+
+    def close_round(self, study_id: str) -> api.StudyStatus:
+        """Go on without the sites that have not replied. The quorum must hold."""
+        return self._call(api.StudyStatus, "POST", f"{_study(study_id)}/close")
+
+    def reanalyse(
+        self,
+        study_id: str,
+        label: str,
+        *,
+        majority: Majority | Mapping[str, Any] | None = None,
+        agree_on: AgreeOn | None = None,
+        alpha: float | None = None,
+        simultaneous: bool | None = None,
+    ) -> api.StudyStatus:
+        """Queue a new result from the stored answers; `wait(study_id, label=label)` returns it."""
+        fields = {"majority": majority, "agree_on": agree_on, "alpha": alpha, "simultaneous": simultaneous}
+        reanalysis = Reanalysis.parse(fields | {"label": label}, "The re-analysis")
+        return self._call(
+            api.StudyStatus, "POST", f"{_study(study_id)}/reanalyses", reanalysis, repeatable=True
+        )
+
+    def wait(self, study_id: str, *, label: str | None = None, timeout: float | None = None) -> Result:
+        """The result once it exists. Raises if the study ends without one, stalls, or outlasts `timeout`."""
+        end = time.monotonic() + (math.inf if timeout is None else timeout)
+        status = self.status(study_id)
+        while not status.settled and (label or status.state != "published"):
+            if (left := end - time.monotonic()) <= 0:
+                waited_for = ", ".join(status.waiting_for[:10]) or "its analysis"
+                raise RiflError(f"After {timeout:g} s the study still waits for {waited_for}. Wait again.")
+            status = self.status(study_id, wait=left)
+        if status.state == "stalled":
+            raise RiflError(
+                f"Round {status.round} cannot close: too few sites replied for a quorum. "
+                "Late answers still count; extend the deadline, or cancel the study."
+            )
+        return self.result(study_id, label=label)
+
+    def result(self, study_id: str, *, label: str | None = None) -> Result:
+        """The published result or a re-analysis, signed by the pinned coordinator."""
+        signed = self._get(api.SignedResult, f"{_study(study_id)}/signed-result", label=label)
+        newest = keys.follow(signed.keys, self.profile.coordinator_key)[-1]
+        result = keys.verify(signed.result, Result, newest)
+        if result.run is None or (result.run.id, result.run.label) != (study_id, label and label.strip()):
+            raise TrustError("The coordinator sent another study's result. Tell the operator.")
+        return result
+
+    def bundle(self, study_id: str, *, label: str | None = None) -> Bundle:
+        """What `rifl.verification.verify` checks and recomputes."""
+        return self._get(Bundle, f"{_study(study_id)}/bundle", label=label)
+
+    def sites(self) -> list[api.SiteInfo]:
+        return self._get(list[api.SiteInfo], "/v1/sites")
+
+    def invite(self, site: str, *, valid_for: str = "7d", rekey: bool = False) -> api.NewInvitation:
+        request = api.InvitationRequest.parse(
+            {"site": site, "valid_for": valid_for, "rekey": rekey}, "The invitation"
+        )
+        return self._call(api.NewInvitation, "POST", "/v1/invitations", request, repeatable=True)
+
+    def invitations(self) -> list[api.InvitationInfo]:
+        return self._get(list[api.InvitationInfo], "/v1/invitations")
+
+    def withdraw_invitation(self, invitation_id: str) -> None:
+        self._send("DELETE", f"/v1/invitations/{_checked(invitation_id)}")
+
+    def revoke_site(self, site: str) -> None:
+        self._send(
+            "POST", "/v1/sites/revoke", api.SiteName.parse({"site": site}, "The name"), repeatable=True
+        )
+
+    def create_token(self, name: str, role: api.Role = "analyst") -> api.NewToken:
+        request = api.TokenRequest.parse({"name": name, "role": role}, "The token")
+        return self._call(api.NewToken, "POST", "/v1/tokens", request)
+
+    def tokens(self) -> list[api.TokenInfo]:
+        return self._get(list[api.TokenInfo], "/v1/tokens")
+
+    def revoke_token(self, token_id: str) -> None:
+        self._send("DELETE", f"/v1/tokens/{_checked(token_id)}", repeatable=True)
+
+    def audit(self, *, after: int = 0) -> Iterator[api.AuditEntry]:
+        """Oldest first. `rifl.protocol.api.verify_audit` checks the chain."""
+        while entries := self._get(list[api.AuditEntry], "/v1/audit", after=after):
+            yield from entries
+            after = entries[-1].number
+
+    def _get(self, kind: type[T], path: str, **query: object) -> T:
+        given = {name: value for name, value in query.items() if value is not None}
+        return self._call(kind, "GET", path, params=given, repeatable=True)
+
+    def _call(self, kind: type[T], method: str, path: str, body: Message | None = None, **options: Any) -> T:
+        content = self._send(method, path, body, **options)
+        try:
+            return TypeAdapter(kind).validate_json(content)
+        except ValidationError as error:
+            raise InputError(f"The reply cannot be read ({describe(error)}). Upgrade rifl.") from None
+
+    def _send(
+        self, method: str, path: str, body: Message | None = None, *, repeatable: bool = False, **options: Any
+    ) -> bytes:
+        for pause in RETRY_PAUSES if repeatable else ():
+            try:
+                return self._send(method, path, body, **options)
+            except UnreachableError:
+                time.sleep(pause)
+        try:
+            response = self._http.request(method, path, content=body and body.to_bytes(), **options)
+        except httpx.HTTPError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise TrustError(
+                    f"The certificate at {self.profile.url} is not trusted: {error}. "
+                    "If a proxy inspects TLS here, set RIFL_CA_BUNDLE to its authority's certificate."
+                ) from None
+            raise UnreachableError(
+                f"Cannot reach {self.profile.url}: {str(error).rstrip('.') or type(error).__name__}. "
+                "Check that the coordinator runs, and HTTPS_PROXY and NO_PROXY."
+            ) from None
+        return _content(response)
+
+
+def _content(response: httpx.Response) -> bytes:
+    status = response.status_code
+    if http.PROTOCOL_HEADER not in response.headers:
+        raise UnreachableError(
+            f"A proxy or another server answered (HTTP {status}). Is the coordinator down?"
+        )
+    if response.is_success:
+        return response.content
+    detail = api.Problem.parse(response.content, f"The reply (HTTP {status})").detail
+    raise UnreachableError(detail) if status == 429 or status >= 500 else RefusedError(detail, status)
+
+
+def _study(study_id: str) -> str:
+    return f"/v1/studies/{_checked(study_id)}"
+
+
+def _checked(id: str) -> str:
+    if not re.fullmatch("[0-9a-f]{16}", id):
+        raise InputError(f"{id!r} is not an id. An id has 16 hexadecimal digits; the lists show them.")
+    return id

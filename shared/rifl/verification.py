@@ -1,0 +1,98 @@
+"""Checking a result offline: who signed each part, and whether the answers give these numbers."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from rifl.analyses import rounds
+from rifl.analyses.findings import METHOD_VERSION
+from rifl.errors import InputError, TrustError
+from rifl.protocol import keys
+from rifl.protocol.documents import Envelope
+from rifl.protocol.messages import Bundle, Plan, Receipt
+from rifl.protocol.outbound import Answer
+from rifl.result import Result
+
+TOLERANCE = 1e-7  # relative: far above rounding between machines, far below a printed digit
+NEAR_ZERO = 1e-10  # for numbers that have no unit, such as scores and p-values
+ON_ONE_SCALE = ("lower", "upper", "estimate", "se")
+
+
+def verify(bundle: Bundle, *, key: str, receipts: Iterable[Envelope] = ()) -> Result:
+    """The result, if the coordinator with this `key` signed it and recomputing gives it again.
+
+    Only a site's receipt can show that an accepted answer was left out.
+    """
+    chain = keys.follow(bundle.keys, key)
+    plan, result = keys.verify(bundle.plan, Plan, chain[-1]), keys.verify(bundle.result, Result, chain[-1])
+    if result.method_version != METHOD_VERSION:
+        raise InputError(
+            f"The result used method version {result.method_version}, and this release has {METHOD_VERSION}. "
+            "Verify it with a release of that version."
+        )
+    if plan.study.seed not in (None, plan.seed):
+        raise TrustError("The plan's seed is not the one that the study chose. Do not rely on the result.")
+    _check_answers(plan, bundle.plan.digest, bundle.answers)
+    for receipt in receipts:
+        _check_receipt(keys.verify(receipt, Receipt, *chain), bundle)
+    recomputed = rounds.conclude(plan, bundle.plan.digest, bundle.answers, _reanalysis(result))
+    for difference in _differences(result.model_dump(), recomputed.model_dump(), "result"):
+        raise TrustError(f"The answers do not give this result: {difference}. Do not rely on it.")
+    return result
+
+
+def _check_answers(plan: Plan, study_hash: str, envelopes: Sequence[Envelope]) -> None:
+    """Replay the rounds as the coordinator must have run them."""
+    claimed = [(envelope.unverified(Answer), envelope) for envelope in envelopes]
+    transcript: list[dict[str, Answer]] = []
+    while rounds.asked(plan.study, plan.roster, transcript):
+        answers: dict[str, Answer] = {}
+        for answer, envelope in claimed:
+            if answer.round == len(transcript) + 1:
+                try:
+                    answers[answer.site] = rounds.open_answer(
+                        envelope, answer.site, plan, study_hash, transcript
+                    )
+                except (TrustError, InputError) as error:
+                    raise TrustError(f"The answer of {answer.site} does not hold. {error}") from None
+        if not rounds.quorum_holds(plan.study, plan.roster, transcript, answers):
+            raise TrustError(f"Round {len(transcript) + 1} lacks its quorum. Do not rely on the result.")
+        transcript.append(answers)
+    if sum(map(len, transcript)) != len(envelopes):
+        raise TrustError("An answer appears twice, or for a round that never ran. Do not rely on the result.")
+
+
+def _check_receipt(receipt: Receipt, bundle: Bundle) -> None:
+    if receipt.study != bundle.plan.digest:
+        raise InputError(f"The receipt of {receipt.site} is for another study. Ask for this study's.")
+    if all(answer.digest != receipt.answer for answer in bundle.answers):
+        raise TrustError(
+            f"{receipt.site} holds a receipt for round {receipt.round}, but its answer was left out. "
+            "Do not rely on the result."
+        )
+
+
+def _reanalysis(result: Result) -> rounds.Reanalysis | None:
+    if result.run is None or result.run.label is None:
+        return None
+    assumptions = result.model_dump(include={"majority", "agree_on", "alpha", "simultaneous"})
+    return rounds.Reanalysis.parse(assumptions | {"label": result.run.label}, "The re-analysis")
+
+
+def _differences(stated: Any, found: Any, path: str, slack: float = NEAR_ZERO) -> Iterator[str]:
+    if isinstance(stated, dict) and isinstance(found, dict) and stated.keys() == found.keys():
+        # An interval may end near zero, so its ends are judged on the scale of the whole interval.
+        scale = max(
+            (abs(found[name]) for name in ON_ONE_SCALE if isinstance(found.get(name), float)), default=0
+        )
+        for name in stated:
+            own_slack = TOLERANCE * scale if name in ON_ONE_SCALE else NEAR_ZERO
+            yield from _differences(stated[name], found[name], f"{path}.{name}", own_slack)
+    elif isinstance(stated, tuple) and isinstance(found, tuple) and len(stated) == len(found):
+        for index, pair in enumerate(zip(stated, found, strict=True)):
+            yield from _differences(pair[0], pair[1], f"{path}[{index}]")
+    elif isinstance(stated, float) and isinstance(found, float):
+        if not math.isclose(stated, found, rel_tol=TOLERANCE, abs_tol=slack):
+            yield f"{path} is {stated}, and should be {found}"
+    elif stated != found:
+        yield f"{path} is {stated!s:.80}, and should be {found!s:.80}"
