@@ -109,11 +109,9 @@ def site_files(folder: Path) -> dict[str, Path]:
     """Each data file is a site, named by its stem."""
     files: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
-        if path.is_file() and path.suffix.lower() in SUFFIXES and not path.name.startswith((".", "~$")):
-            if files.setdefault(path.stem, path) != path:
-                raise InputError(
-                    f"{files[path.stem].name} and {path.name} name the same site. Keep one of them."
-                )
+        is_data = path.is_file() and path.suffix.lower() in SUFFIXES and not path.name.startswith((".", "~$"))
+        if is_data and files.setdefault(path.stem, path) != path:
+            raise InputError(f"{files[path.stem].name} and {path.name} name the same site. Keep one of them.")
     if not files:
         raise InputError(f"{folder} holds no data file. Give the folder that has one file for each site.")
     return files
