@@ -18,6 +18,7 @@ from rifl.inference.engine import infer
 from rifl.protocol.documents import Message, Name
 from rifl.protocol.study import AgreeOn, Alpha, Combination, Majority, SquaredNorm
 from rifl.result import Result
+from rifl.tables.settings import Settings
 
 TargetLike = int | str | Combination | SquaredNorm | Mapping[str, Any]
 _SE_MISMATCH = 0.1  # between a table's `se` and `variance`: more than rounding explains
@@ -139,15 +140,17 @@ def combine(
     )
 
 
-def combine_table(path: Path | str, **options: Any) -> Result:
+def combine_table(path: Path | str, settings: Settings | None = None, **options: Any) -> Result:
     """Combine a table with the columns `site`, `estimate`, `se` or `variance`, and optionally `n`.
 
-    `options` are those of `combine`.
+    `settings` say how to read an unusual file; `options` are those of `combine`.
     """
     from rifl.tables.read import read_table  # Polars is slow to import
 
     optional = ("se", "variance", "n")
-    table = read_table(Path(path), numbers=("estimate", *optional), text=("site",), optional=optional)
+    table = read_table(
+        Path(path), numbers=("estimate", *optional), text=("site",), optional=optional, settings=settings
+    )
     columns, sites = table.numbers, table.strings("site")
     if not columns.keys() & {"se", "variance"}:
         raise InputError(f"{path} has no column 'se' or 'variance'. Add one of them.")

@@ -84,6 +84,11 @@ def check_positive(sites: Sequence[str], what: str, values: Floats) -> None:
         raise InputError(f"Site {sites[site]!r} has {what} {values[site]:g}; it must be positive and finite.")
 
 
+def check_between_sites(sites: Sequence[str], matrix: Floats) -> None:
+    for site, other in np.argwhere(~(np.abs(matrix) <= LARGEST**2))[:1]:
+        raise InputError(f"Sites {sites[site]!r} and {sites[other]!r} share a statistic that is not finite.")
+
+
 def check_options(assumption: Assumption, sites: int, resamples: int, seed: int) -> None:
     majority = assumption.majority
     if not 0 < assumption.alpha <= 0.5:

@@ -21,7 +21,7 @@ _NETWORKX_SITES = 21  # at most 3^7 maximal cliques to list
 
 
 def node_budget(sites: int) -> int:
-    """Branches for one decision. Each costs sites^2, so the largest graphs get little more than one descent."""
+    """Branches for one decision. Each costs sites^2, so the largest graphs get just one descent."""
     return max(sites, min(2000, 200_000_000 // sites**2))
 
 
@@ -46,7 +46,7 @@ def largest_clique(votes: Bools) -> Ints:
     while len(best) + 1 < too_large:
         size = (len(best) + too_large) // 2
         fill(space, sites)
-        if decide(conflicts, size, 10 * node_budget(sites), space) == YES:
+        if decide(conflicts, size, 10 * node_budget(sites), space)[0] == YES:
             best = np.flatnonzero(np.unpackbits(space[0, 1].astype("<i8").view(np.uint8), bitorder="little"))
         else:
             too_large = size
@@ -57,7 +57,7 @@ def in_some_clique(votes: Bools, size: int) -> Bools:
     """False for the sites that are proved to lie in no clique of `size`."""
     if votes.all():
         return np.full(len(votes), len(votes) >= size)
-    return _in_some_clique(conflicts_of(votes), size, 2 * len(votes), workspace(len(votes)))
+    return _in_some_clique(conflicts_of(votes), size, 2 * node_budget(len(votes)), workspace(len(votes)))
 
 
 def workspace(sites: int) -> Bits:
@@ -93,19 +93,22 @@ def fill(space: Bits, sites: int) -> None:
 
 
 @compiled
-def decide(conflicts: Bits, size: int, nodes: int, space: Bits) -> int:
-    """Is there a clique of `size`, starting from `space[0]`? If so, it is left in `space[0, 1]`."""
+def decide(conflicts: Bits, size: int, nodes: int, space: Bits) -> tuple[int, int]:
+    """Is there a clique of `size`, starting from `space[0]`? Also, how many nodes were not needed.
+
+    A clique that is found is left in `space[0, 1]`.
+    """
     words, depth = conflicts.shape[1], 0
-    for _ in range(nodes):
+    for left in range(nodes, 0, -1):
         taken, still_open, worst = _reduce(conflicts, size, space, depth)
         if taken >= size:
             for word in range(words):
                 space[0, 1, word] = space[depth, 1, word]
-            return YES
+            return YES, left
         if taken + still_open < size or taken + _cover(conflicts, size - taken, space, depth) < size:
             depth -= 1
             if depth < 0:
-                return NO
+                return NO, left
             continue
         # Try first without the site that has most conflicts; this depth keeps the branch that takes it.
         space[depth, 0, worst >> 6] &= ~(1 << (worst & 63))
@@ -117,7 +120,7 @@ def decide(conflicts: Bits, size: int, nodes: int, space: Bits) -> int:
             space[depth, 0, word] &= ~conflicts[worst, word]
         space[depth, 1, worst >> 6] |= 1 << (worst & 63)
         depth += 1
-    return UNDECIDED
+    return UNDECIDED, 0
 
 
 @compiled
@@ -178,6 +181,9 @@ def _cover(conflicts: Bits, enough: int, space: Bits, depth: int) -> int:
 def _in_some_clique(conflicts: Bits, size: int, nodes: int, space: Bits) -> Bools:
     sites, words = conflicts.shape
     possible, refuted = np.zeros(sites, np.bool_), np.zeros(words, np.int64)
+    fill(space, sites)
+    if decide(conflicts, size, nodes // 2, space)[0] == NO:
+        return possible
     for site in range(sites):
         if possible[site]:
             continue
@@ -186,7 +192,7 @@ def _in_some_clique(conflicts: Bits, size: int, nodes: int, space: Bits) -> Bool
             space[0, 0, word] &= ~(conflicts[site, word] | refuted[word])
         space[0, 0, site >> 6] ^= 1 << (site & 63)
         space[0, 1, site >> 6] = 1 << (site & 63)
-        verdict = decide(conflicts, size, nodes, space)
+        verdict, nodes = decide(conflicts, size, max(nodes, 1), space)  # past the budget, one look each
         possible[site] = verdict != NO
         if verdict == NO:
             refuted[site >> 6] |= 1 << (site & 63)

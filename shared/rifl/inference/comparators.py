@@ -1,4 +1,4 @@
-"""What other methods give. They are shown for comparison; none guarantees coverage of the majority's effect."""
+"""What other methods give. None guarantees coverage of the majority's effect."""
 
 import math
 

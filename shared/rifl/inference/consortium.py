@@ -82,7 +82,9 @@ class Consortium:
         order = np.lexsort((np.array(evidence.sites), sizes, *estimates.T, *variances.T))
 
         def between(matrix: Floats) -> Floats:
-            return np.where(np.outer(answered, answered), matrix, 0.0)[np.ix_(order, order)]
+            matrix = np.where(np.outer(answered, answered), matrix, 0.0)
+            checks.check_between_sites(evidence.sites, matrix)
+            return matrix[np.ix_(order, order)]
 
         self.roster = np.argsort(order)
         """The row of each site, in the order given."""

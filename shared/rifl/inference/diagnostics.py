@@ -33,7 +33,7 @@ class Profiles:
         self._threshold = -ndtri(alpha / (2 * self._given.sum()))
 
     def core(self, quota: Quota) -> Bools:
-        """A majority that fits well: from the median, take the nearest sites and pool them until that settles."""
+        """A majority that fits well: from the median, pool the nearest sites until they stay the same."""
         masses = quota.masses[:, None] * self._given
         ranks = np.argsort(self._values, axis=0, kind="stable")
         columns = np.arange(ranks.shape[1])
@@ -72,17 +72,15 @@ class Profiles:
         ranks = np.lexsort((-q, p))[: max(1, int((p < self._alpha / len(p)).sum()))]
         return tuple(self._names[column] for column in ranks)
 
-    def groups(self, votes: Bools, passes: Callable[[Ints], bool]) -> list[Ints]:
+    def groups(self, compatible: Bools, passes: Callable[[Ints], bool]) -> list[Ints]:
         """Disjoint sets that would each pass as a majority does, largest first."""
         groups: list[Ints] = []
-        left = np.arange(len(votes))
-        while len(left) > 1 and len(groups) < _MOST_GROUPS:
-            ranked = self._by_fit(left[largest_clique(votes[np.ix_(left, left)])])
-            size = 1 + bisect_left(
-                range(2, len(ranked) + 1), True, key=lambda size: not passes(ranked[:size])
-            )  # noqa: B023
+        left = np.arange(len(compatible))
+        for _ in range(_MOST_GROUPS):
+            ranked = self._by_fit(left[largest_clique(compatible[np.ix_(left, left)])])
             if len(ranked) < 2:
                 break
+            size = _longest_start(ranked, passes)
             if size > 1:
                 groups.append(ranked[:size])
             left = np.setdiff1d(left, ranked[:size])
@@ -120,6 +118,10 @@ def unswayed(weights: Floats) -> Floats:
     """Down each column, cut the largest weight back to the sum of the others, if there are any."""
     rest = np.sort(weights, axis=0)[:-1].sum(axis=0)
     return np.minimum(weights, np.where(rest > 0, rest, np.inf))
+
+
+def _longest_start(ranked: Ints, passes: Callable[[Ints], bool]) -> int:
+    return 1 + bisect_left(range(2, len(ranked) + 1), True, key=lambda size: not passes(ranked[:size]))
 
 
 def _means(values: Floats, weights: Floats) -> Floats:

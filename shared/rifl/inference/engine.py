@@ -66,8 +66,9 @@ class _Inference:
         self.study, self.consortium, self.estimates = study, study.consortium, estimates
         self.counts, self.quota = majority.count(self.consortium, estimates, study.majority)
         self.names = [self.consortium.sites[row] for row in estimates.rows]
-        # Sharing one term says no more than sharing a target that rests on it alone.
-        alone = len(study.shared_columns) == 1 and study.shared_columns == estimates.columns
+        # Sharing one term says no more than sharing a multiple of it.
+        linear = estimates.kind != "squared_norm"
+        alone = linear and len(estimates.columns) == 1 and study.shared_columns == estimates.columns
         self.columns = () if alone else study.shared_columns
 
     def result(self) -> Target:
@@ -101,9 +102,8 @@ class _Inference:
             details["sites"] = self._standings(self._diagnoses(possible, departures, resampling))
             details["pairs"] = self._pairs()
             if hull is None:
-                details["groups"] = tuple(
-                    map(self._group, profiles.groups(self._ballot.votes, plausibility.passes))
-                )
+                groups = profiles.groups(plausibility.compatible(len(core)), plausibility.passes)
+                details["groups"] = tuple(map(self._group, groups))
                 details["terms_at_fault"] = profiles.terms_at_fault(core)
         return about(
             status="no_majority" if hull is None else "ok",

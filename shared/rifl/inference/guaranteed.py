@@ -33,11 +33,15 @@ class Levels(NamedTuple):
     pool: float
 
 
-def levels(alpha: float, vector: bool, pairs: bool) -> Levels:
-    """How alpha is spent. The tests that do not apply leave their share to Q on the target."""
-    screening = _SCREENING * alpha
-    on_vector, on_pairs = screening * 0.4 * vector, screening * 0.2 * pairs
-    return Levels(screening - on_vector - on_pairs, on_vector, on_pairs, 1 - (1 - alpha) / (1 - screening))
+def levels(alpha: float, sites: int, vector: bool, pairs: bool) -> Levels:
+    """How alpha is spent. A test that does not apply leaves its share to Q on the target.
+
+    Among many sites one stray hides in Q, and the search seldom reaches the vector test, so pairs get more.
+    """
+    screening, crowded = _SCREENING * alpha, min(max(sites - 12, 0) / 24, 1)
+    on_vector = screening * (0.45 - 0.35 * crowded) * vector
+    on_pairs = screening * (0.05 + 0.4 * crowded) * pairs
+    return Levels(screening - on_vector - on_pairs, on_vector, on_pairs, alpha - screening)
 
 
 class End(NamedTuple):
@@ -61,7 +65,7 @@ class Plausibility:
     ) -> None:
         self.count = count = len(estimates.rows)
         self._rows = estimates.rows
-        self._origin = float(np.sort(estimates.values)[count // 2])
+        self._origin = float(np.sort(estimates.values)[[(count - 1) // 2, count // 2]].mean())
         self._unit = math.sqrt(np.sort(estimates.own_variances)[count // 2])
         self._values = (estimates.values - self._origin) / self._unit
         own = estimates.own_variances / self._unit**2
@@ -76,19 +80,18 @@ class Plausibility:
         # The far tail in which pairs are tested is trusted only where the vector test is.
         trusted = np.outer(calibrated, calibrated)
         self._pair_p = np.where(trusted, 2 * ndtr(-np.abs(estimates.pair_z)), 1.0)
-        self._vectors, self._vector_limits = NO_VECTORS, np.zeros(0)
-        self.levels = levels(alpha, tests is not None, bool(calibrated.sum() > 1))
+        self._vectors = NO_VECTORS
+        self.levels = levels(alpha, count, tests is not None, bool(calibrated.sum() > 1))
         if tests is not None:
             on_vector = tests.pair_p[np.ix_(self._rows, self._rows)]
             self._pair_p = np.where(np.isnan(on_vector), self._pair_p, on_vector)
-            self._vectors = tests.vectors
-            self._vector_limits = chi_square_limits(self.levels.vector, int(tests.vectors.terms.sum()))
+            self._vectors = tests.at_level(self.levels.vector)
         self._q_limits = chi_square_limits(self.levels.target, count)
         self.z = -float(ndtri(self.levels.pool / 2))
         self._found = np.zeros(count, np.int64)
 
     def _allow_for(self, shared: Floats) -> None:
-        """Sets are judged on their true covariance. The bounds need sums over sites that err on the safe side."""
+        """Sets are judged on their true covariance. Bounds need sums over sites, erring on the safe side."""
         self._covariance = np.diag(self._variances) + shared
         # Q sees contrasts only, and on those `shared` is at most `excess` times the sites' own variances.
         means = shared @ self._precisions / self._precisions.sum()
@@ -111,6 +114,10 @@ class Plausibility:
         """The hull of the plausible sets that meet the quota with no site to spare."""
         return self._hull(self._extend((End(), End()), quota, quota.sizes()))
 
+    def compatible(self, size: int) -> Bools:
+        """(n, n): the pairs that may be together in a set of this size."""
+        return self._pair_p >= self.levels.pairs / max(math.comb(size, 2), 1)
+
     def passes(self, members: Ints) -> bool:
         quota = Quota.of_sites(len(members), self.count)
         sites = self._sites(quota, len(members))
@@ -127,7 +134,8 @@ class Plausibility:
                 continue
             others = candidates[candidates != site]
             others = others[np.argsort(-self._pair_p[site, others], kind="stable")]
-            order, work = np.append(site, others), _FULL_WORK if few else _TRIAL_WORK / self.count**2
+            order = np.append(site, others)
+            work = (_FULL_WORK if few else _TRIAL_WORK / self.count) / self.count
             for size in sizes:
                 end, work = self._search(sites, quota, size, order, -math.inf, True, work)
                 if end > -math.inf:
@@ -179,17 +187,8 @@ class Plausibility:
         spreads = self._weights**2 * self._variances
         if self._overlap is not None:
             spreads += self._weights * self._overlap[:, largest - 1]
-        compatible = self._pair_p >= self.levels.pairs / max(math.comb(largest, 2), 1)
-        return Sites(
-            self._values,
-            self._precisions,
-            self._weights,
-            spreads,
-            quota.masses,
-            compatible,
-            self._covariance,
-            self._rows,
-        )
+        columns = self._values, self._precisions, self._weights, spreads, quota.masses
+        return Sites(*columns, self.compatible(largest), self._covariance, self._rows)
 
     def _candidates(self, sites: Sites, sizes: Sequence[int]) -> Ints:
         return np.flatnonzero(in_some_clique(sites.compatible, sizes[0]))
@@ -197,7 +196,7 @@ class Plausibility:
     def _search(
         self, sites: Sites, quota: Quota, size: int, order: Ints, floor: float, anchored: bool, work: float
     ) -> tuple[float, float]:
-        rule = Rule(size, quota.sites, quota.mass, self._q_limits[size - 1], self._vector_limits, self.z)
+        rule = Rule(size, quota.sites, quota.mass, self._q_limits[size - 1], self.z)
         return search(sites, self._vectors, rule, order, floor, anchored, work, self._found)
 
     def _relax(
@@ -209,7 +208,7 @@ class Plausibility:
         floor: float,
         anchor: int | None = None,
     ) -> float:
-        """An outer bound from Q on the target alone. With an anchor, only whether it is finite has meaning."""
+        """An outer bound from Q on the target alone. With an anchor, it only tells if a set may exist."""
         limits = self._q_limits[sizes[0] - 1 : sizes[-1]]
         # A set's mean is within reach of each member, or that member alone would pass the limit on Q.
         held = among if anchor is None else np.append(among, anchor)

@@ -127,7 +127,7 @@ def _end(sums: Sums, z: float) -> float:
 def _maximise(
     table: Floats, problem: Problem, order: Ints, price: float, limit: float, tangent: float, ratio: float
 ) -> tuple[float, Sums]:
-    """The greatest ratio and its set, by Dinkelbach's iteration from a guess; infinite if it does not settle."""
+    """The greatest ratio and its set, by Dinkelbach's iteration; infinite if that does not settle."""
     slope, constant = problem.z / (2 * tangent), problem.z * tangent / 2 + price * limit
     for step in range(_RATIO_STEPS):
         for site in range(len(order)):

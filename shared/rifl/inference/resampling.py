@@ -115,6 +115,5 @@ def _vote(
         for site in range(sites):
             selected[row, site] = sites - degree(conflicts, site, space, 0) >= size
             supported += selected[row, site]
-        # Undecided resamples must have a selected set to pool.
-        verdicts[row] = decide(conflicts, size, nodes, space) if supported >= size else NO
+        verdicts[row] = decide(conflicts, size, nodes, space)[0] if supported >= size else NO
     return verdicts, selected

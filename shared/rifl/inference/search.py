@@ -37,8 +37,6 @@ class Rule(NamedTuple):
     mass: float
     """A set has this mass, and would lose it without any one member, unless it has only `fewest`."""
     q_limit: float
-    vector_limits: Floats
-    """By degrees of freedom."""
     z: float
 
 
@@ -124,7 +122,7 @@ def search(
                 fits, work = statistic <= rule.q_limit, work - size**3 / 6
             end = (moment[size] + rule.z * np.sqrt(variance)) / weight[size]
             if fits and end > best and len(vectors.terms):
-                fits = _vectors_agree(vectors, rule.vector_limits, rows, members, matrix)
+                fits = _vectors_agree(vectors, rows, members, matrix)
                 work -= vectors.summands[0].size * (size / 2 + vectors.summands.shape[1] / 6)
             if fits and end > best:
                 best, tangent = end, np.sqrt(spread[size])
@@ -163,7 +161,7 @@ def _has_none_to_spare(masses: Floats, members: Ints, mass: float, needed: float
 def _correlated(
     values: Floats, weights: Floats, covariance: Floats, members: Ints, matrix: Floats
 ) -> tuple[float, float]:
-    """Q by generalised least squares, on differences from the last member; and the weighted sum's variance."""
+    """Q by generalised least squares, on differences from the last member; and the sum's variance."""
     last, base, variance = len(members) - 1, members[-1], 0.0
     for row, site in enumerate(members):
         for column, other in enumerate(members):
@@ -175,8 +173,8 @@ def _correlated(
 
 
 @compiled
-def _vectors_agree(vectors: Vectors, limits: Floats, rows: Ints, members: Ints, matrix: Floats) -> bool:
-    summands, terms, verdicts = vectors
+def _vectors_agree(vectors: Vectors, rows: Ints, members: Ints, matrix: Floats) -> bool:
+    summands, terms, limits, verdicts = vectors
     side, key, freedom = summands.shape[1], 0, 0
     for site in members:
         key |= 1 << (rows[site] & 63)

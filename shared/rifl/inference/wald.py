@@ -1,6 +1,7 @@
 """Wald tests that sites share a vector of terms. Each site counts on the terms that it gave."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,16 +26,18 @@ class Vectors(NamedTuple):
     """(L, d + 1, d + 1): the precision P, bordered by P t and t'P t."""
     terms: Ints
     """(L,) how many terms each site is tested on."""
+    limits: Floats
+    """By degrees of freedom."""
     verdicts: NDArray[np.int8]
     """Each set's verdict by its bit mask, 1 or -1, kept for the next target. Empty for many sites."""
 
 
-NO_VECTORS = Vectors(np.zeros((0, 1, 1)), np.zeros(0, np.int64), np.zeros(0, np.int8))
+NO_VECTORS = Vectors(np.zeros((0, 1, 1)), np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int8))
 
 
 class VectorTests(NamedTuple):
     columns: tuple[int, ...]
-    vectors: Vectors
+    at_level: Callable[[float], Vectors]
     pair_p: Floats
     """(L, L); NaN for a pair with no term in common."""
 
@@ -48,8 +51,8 @@ def vector_tests(consortium: Consortium, columns: tuple[int, ...]) -> VectorTest
     estimates = consortium.estimates[:, columns]
     covariances = consortium.covariances[np.ix_(range(sites), columns, columns)]
     variances = consortium.variances[:, columns]
-    units = np.sqrt(middle(variances, given))
-    estimates = np.where(given, (estimates - middle(estimates, given)) / units, 0.0)
+    units = np.sqrt(_middle(variances, given))
+    estimates = np.where(given, (estimates - _middle(estimates, given)) / units, 0.0)
     inflation = np.maximum(1, np.where(given, units**2 / variances, 0).max(axis=1) / MOST_PRECISE)
     both = given[:, :, None] & given[:, None, :]
     covariances = np.where(
@@ -58,14 +61,20 @@ def vector_tests(consortium: Consortium, columns: tuple[int, ...]) -> VectorTest
 
     border = np.concatenate([np.eye(terms) * given[:, :, None], estimates[:, :, None]], axis=2)
     summands = border.transpose(0, 2, 1) @ np.linalg.solve(covariances, border)
-    verdicts = np.zeros(2**sites if sites <= _REMEMBERED_SITES else 0, np.int8)
     arrays = (np.ascontiguousarray(array) for array in (estimates, covariances, given))
     statistics, common = _pair_statistics(*arrays), given.astype(float) @ given.T
     pair_p = np.where(common > 0, chdtrc(np.maximum(common, 1), statistics), np.nan)
-    return VectorTests(columns, Vectors(np.ascontiguousarray(summands), given.sum(axis=1), verdicts), pair_p)
+
+    @cache
+    def at_level(level: float) -> Vectors:
+        verdicts = np.zeros(2**sites if sites <= _REMEMBERED_SITES else 0, np.int8)
+        limits = chi_square_limits(level, int(given.sum()))
+        return Vectors(np.ascontiguousarray(summands), given.sum(axis=1), limits, verdicts)
+
+    return VectorTests(columns, at_level, pair_p)
 
 
-def middle(values: Floats, given: Bools) -> Floats:
+def _middle(values: Floats, given: Bools) -> Floats:
     """The median of what is given in each column; 1 where nothing is."""
     ranked, count = np.sort(np.where(given, values, np.inf), axis=0), given.sum(axis=0)
     column = np.arange(values.shape[1])

@@ -1,0 +1,77 @@
+"""The speed of inference: `python -m benchmarks.inference`."""
+
+import sys
+
+import numpy as np
+
+import rifl
+from benchmarks.timing import best_of, command, heading, row, seconds
+from benchmarks.validate_summaries import Cell, simulate
+from rifl.inference.consortium import Consortium
+from rifl.inference.inputs import Evidence
+from rifl.inference.majority import bare
+from rifl.inference.resampling import resample
+from rifl.inference.votes import Ballot, distance_z
+
+RESAMPLES = 1000
+TERMS = 15
+
+
+def summaries(sites, shift, spread=0.0):
+    """Simulated sites, of which just under half are off on the first term."""
+    cell = Cell("", sites, TERMS, shifts=(shift,) * ((sites - 1) // 2), spread=spread)
+    return simulate(cell, np.random.default_rng(sites))
+
+
+def draw_normals(sites):
+    random, block = np.random.default_rng(0), np.empty(sites * (sites - 1))
+    for _ in range(RESAMPLES):
+        random.standard_normal(out=block)
+
+
+def resampling(sites, shift):
+    """One target, from the summaries to the interval."""
+    estimates, covariances, sizes = summaries(sites, shift)
+    names, terms = [str(site) for site in range(sites)], [str(term) for term in range(TERMS)]
+    consortium = Consortium(Evidence(names, terms, estimates, covariances, sizes=sizes))
+
+    def work():
+        target = consortium.estimate("0")
+        ballot = Ballot(target.pair_z, distance_z(consortium, tuple(range(TERMS))), 0.05)
+        return resample(target, ballot, bare(sites), RESAMPLES, seed=1)
+
+    return work
+
+
+def whole_result(sites, shift, spread, targets=None):
+    estimates, covariances, sizes = summaries(sites, shift, spread)
+    return lambda: rifl.combine(estimates, covariances, n=sizes, targets=targets)
+
+
+def main():
+    heading("Resampling one target, beside NumPy drawing its normal numbers")
+    for sites in (10, 16, 30, 100, 300):
+        repeats = 5 if sites < 100 else 1
+        draws = best_of(lambda sites=sites: draw_normals(sites), repeats)
+        for shift in (0, 2, 4, 6):
+            work = resampling(sites, shift)
+            ours = best_of(work, repeats)
+            what = f"{sites} sites, " + (f"nearly half off by {shift} SE" if shift else "all agree")
+            measured = f"{seconds(ours)} ({ours / draws:.2f}x), {work().undecided} undecided"
+            row(what, measured, seconds(draws), "at most 3x", ours <= 3 * draws)
+
+    heading("A whole result, with curve, comparators and diagnostics")
+    for shift, spread in ((0, 0), (3, 0), (5, 0), (12, 0), (4, 1)):
+        ours = best_of(whole_result(16, shift, spread), 5)
+        what = f"16 {'unequal ' * bool(spread)}sites, 15 targets, 7 off by {shift} SE"
+        row(what, seconds(ours), "", "under 0.1 s", ours < 0.1)
+    for sites, shift, spread in ((300, 0, 0), (300, 4, 0), (300, 3, 1), (500, 3, 1)):
+        script = f"from benchmarks.inference import *; whole_result({sites}, {shift}, {spread}, [0])()"
+        wall, megabytes = command([sys.executable, "-c", script])
+        what = f"{sites} {'unequal ' * bool(spread)}sites, one target, nearly half off by {shift} SE"
+        target = ("under 5 s and 1 GB", wall < 5 and megabytes < 1000) if sites == 300 else ()
+        row(what, f"{seconds(wall)}, {megabytes:.0f} MB, with start-up", "", *target)
+
+
+if __name__ == "__main__":
+    main()
