@@ -1,6 +1,7 @@
 """Opening a coordinator's database, and creating or restoring one."""
 
 import socket
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -51,13 +52,11 @@ def prepare(db: Database, settings: Settings) -> str:
 
 
 def restore(settings: Settings, path: Path) -> None:
-    db = connect(settings)
-    with db.write() as tx:
+    with closing(connect(settings)) as db, db.write() as tx:
         backup.restore(tx, path)
         identity.refresh_inboxes(tx)  # sites then offer again what came after the back-up
         tx.record(access.LOCAL.name, "coordinator.restored")
         _write_files(tx, settings, new_token=True)
-    db.close()
 
 
 def _public_url(settings: Settings, earlier: str | None) -> str:

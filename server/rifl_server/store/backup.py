@@ -40,6 +40,6 @@ def restore(tx: Transaction, path: Path) -> None:
             schema.reflect(tx.connection)
             for table, rows in map(json.loads, lines):
                 tx.execute(schema.tables[table].insert(), rows)
-    except (gzip.BadGzipFile, zlib.error, EOFError, json.JSONDecodeError, StopIteration, KeyError):
+    except (gzip.BadGzipFile, zlib.error, EOFError, json.JSONDecodeError, StopIteration, KeyError, TypeError):
         raise InputError(f"{path} is not a whole back-up. Copy it again, or use another.") from None
     migrate(tx)

@@ -24,16 +24,20 @@ class Rate:
         self._limit = per_minute
         self._minute, self._counts = 0.0, Counter[str]()
 
-    def exceeded(self, name: str) -> bool:
-        if (minute := time.monotonic() // 60) != self._minute:
-            self._minute, self._counts = minute, Counter()
-        return self._counts[name] > self._limit
+    def is_spent(self, name: str) -> bool:
+        return self._current()[name] >= self._limit
 
-    def count(self, name: str) -> bool:
-        """Whether the limit is now exceeded."""
-        self.exceeded(name)
-        self._counts[name] += 1
-        return self._counts[name] > self._limit
+    def count(self, name: str) -> None:
+        self._current()[name] += 1
+
+    def _current(self) -> Counter[str]:
+        if (now := minute()) != self._minute:
+            self._minute, self._counts = now, Counter()
+        return self._counts
+
+
+def minute() -> float:
+    return time.monotonic() // 60
 
 
 def too_many_requests() -> RefusedError:

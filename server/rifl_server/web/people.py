@@ -13,14 +13,14 @@ from rifl import limits
 from rifl.analyses.findings import Findings
 from rifl.analyses.rounds import Reanalysis
 from rifl.protocol import api
-from rifl.protocol.documents import Message, Name, StudyId
+from rifl.protocol.documents import Name, StudyId
 from rifl.protocol.messages import Bundle, Plan
 from rifl.protocol.study import Study
 from rifl_server.service import access, membership, results, studies
 from rifl_server.service.course import PUBLISHED
 from rifl_server.store.database import Database
 from rifl_server.web import guards
-from rifl_server.web.routing import Guarded
+from rifl_server.web.routing import Guarded, reply, takes
 from rifl_server.web.waiting import ANY_CHANGE
 
 _bearer = HTTPBearer(scheme_name="token", auto_error=False)
@@ -33,9 +33,9 @@ class _TokenRoute(Guarded):
             raise access.not_recognised()
         actor = await run_in_threadpool(access.authenticate, state.database, credentials.credentials)
         request.state.actor, request.state.caller = actor, actor.name
-        if state.requests.count(actor.token_id):
+        if state.requests.is_spent(actor.token_id):
             raise guards.too_many_requests()
-        await guards.shallow_body(request)
+        state.requests.count(actor.token_id)
 
 
 class _Csv(Response):
@@ -60,6 +60,7 @@ async def _label(
 
 Db = Annotated[Database, Depends(_database)]
 Actor = Annotated[access.Actor, Depends(_actor)]
+Body = Annotated[bytes, Depends(guards.shallow_body)]
 Label = Annotated[str, Depends(_label)]
 Limit = Annotated[int, Query(ge=1, le=api.PAGE_SIZE)]
 
@@ -72,17 +73,18 @@ analysts, operators = (
 @analysts.post(
     "/v1/studies",
     status_code=201,
+    openapi_extra=takes(Study),
     responses={200: {"model": api.StudyStatus, "description": "It had already been created."}},
 )
 def create_study(
     db: Db,
     actor: Actor,
-    study: Study,
+    body: Body,
     response: Response,
     idempotency_key: Annotated[Name | None, Header()] = None,
 ) -> api.StudyStatus:
     """Analyst. A repeated key returns the same study. With no key, so does one's own unfinished twin."""
-    status, is_new = studies.create(db, actor, study, idempotency_key)
+    status, is_new = studies.create(db, actor, Study.parse(body, "The study"), idempotency_key)
     response.status_code = 201 if is_new else 200
     response.headers["location"] = f"/v1/studies/{status.id}"
     return status
@@ -123,10 +125,10 @@ def cancel_study(db: Db, actor: Actor, id: StudyId) -> api.StudyStatus:
     return studies.cancel(db, actor, id)
 
 
-@analysts.post("/v1/studies/{id}/extend")
-def extend_deadline(db: Db, actor: Actor, id: StudyId, extension: api.Extension) -> api.StudyStatus:
+@analysts.post("/v1/studies/{id}/extend", openapi_extra=takes(api.Extension))
+def extend_deadline(db: Db, actor: Actor, id: StudyId, body: Body) -> api.StudyStatus:
     """The study's analyst, or an operator."""
-    return studies.extend(db, actor, id, extension)
+    return studies.extend(db, actor, id, api.Extension.parse(body, "The extension"))
 
 
 @analysts.post("/v1/studies/{id}/close")
@@ -135,10 +137,10 @@ def close_round(db: Db, actor: Actor, id: StudyId) -> api.StudyStatus:
     return studies.close(db, actor, id)
 
 
-@analysts.post("/v1/studies/{id}/reanalyses", status_code=202)
-def reanalyse(db: Db, actor: Actor, id: StudyId, reanalysis: Reanalysis) -> api.StudyStatus:
+@analysts.post("/v1/studies/{id}/reanalyses", status_code=202, openapi_extra=takes(Reanalysis))
+def reanalyse(db: Db, actor: Actor, id: StudyId, body: Body) -> api.StudyStatus:
     """Analyst. Makes a new, labelled result from the stored answers; the published one never changes."""
-    return results.reanalyse(db, actor, id, reanalysis)
+    return results.reanalyse(db, actor, id, Reanalysis.parse(body, "The re-analysis"))
 
 
 @analysts.get("/v1/studies/{id}/result", response_model=Findings)
@@ -162,13 +164,13 @@ def report(db: Db, id: StudyId, label: Label) -> Response:
 
 @analysts.get("/v1/studies/{id}/signed-result", response_model=api.SignedResult)
 def signed_result(db: Db, id: StudyId, label: Label) -> Response:
-    return _json(results.signed(db, id, label))
+    return reply(results.signed(db, id, label))
 
 
 @analysts.get("/v1/studies/{id}/bundle", response_model=Bundle)
 def bundle(db: Db, id: StudyId, label: Label) -> Response:
     """All that `rifl verify` needs to recompute the result offline."""
-    return _json(results.bundle(db, id, label))
+    return reply(results.bundle(db, id, label))
 
 
 @operators.get("/v1/sites")
@@ -176,16 +178,16 @@ def list_sites(db: Db) -> list[api.SiteInfo]:
     return membership.list_sites(db)
 
 
-@operators.post("/v1/sites/revoke", status_code=204)
-def revoke_site(db: Db, actor: Actor, name: api.SiteName) -> None:
+@operators.post("/v1/sites/revoke", status_code=204, openapi_extra=takes(api.SiteName))
+def revoke_site(db: Db, actor: Actor, body: Body) -> None:
     """Operator. The name is in the body because it may be any text."""
-    membership.revoke_site(db, actor, name.site)
+    membership.revoke_site(db, actor, api.SiteName.parse(body, "The request").site)
 
 
-@operators.post("/v1/invitations", status_code=201)
-def invite(db: Db, actor: Actor, invitation: api.InvitationRequest) -> api.NewInvitation:
+@operators.post("/v1/invitations", status_code=201, openapi_extra=takes(api.InvitationRequest))
+def invite(db: Db, actor: Actor, body: Body) -> api.NewInvitation:
     """Operator. It replaces any unused invitation for the same site."""
-    return membership.invite(db, actor, invitation)
+    return membership.invite(db, actor, api.InvitationRequest.parse(body, "The invitation"))
 
 
 @operators.get("/v1/invitations")
@@ -200,10 +202,10 @@ def withdraw_invitation(db: Db, actor: Actor, id: api.Id) -> None:
     membership.withdraw_invitation(db, actor, id)
 
 
-@operators.post("/v1/tokens", status_code=201)
-def create_token(db: Db, actor: Actor, token: api.TokenRequest) -> api.NewToken:
+@operators.post("/v1/tokens", status_code=201, openapi_extra=takes(api.TokenRequest))
+def create_token(db: Db, actor: Actor, body: Body) -> api.NewToken:
     """Operator."""
-    return access.create_token(db, actor, token)
+    return access.create_token(db, actor, api.TokenRequest.parse(body, "The token"))
 
 
 @operators.get("/v1/tokens")
@@ -230,8 +232,3 @@ def audit_log(
 def metrics(request: Request) -> Response:
     """For Prometheus."""
     return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
-
-def _json(message: Message) -> Response:
-    """A large reply is encoded in the route's thread, not on the event loop."""
-    return Response(message.to_bytes(), media_type="application/json")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any, cast
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -11,7 +11,6 @@ from starlette.requests import ClientDisconnect
 
 from rifl.errors import RefusedError, RiflError, UnreachableError
 from rifl.protocol.api import Problem
-from rifl.protocol.documents import describe
 from rifl_server.web import guards
 
 MEDIA_TYPE = "application/problem+json"
@@ -40,7 +39,7 @@ def install(app: FastAPI) -> None:
 
 async def _explain(request: Request, error: Exception) -> Response:
     match error:
-        case RefusedError(status=401) if request.app.state.failures.exceeded(guards.address(request.scope)):
+        case RefusedError(status=401) if request.app.state.failures.is_spent(guards.address(request.scope)):
             return await _explain(request, guards.too_many_requests())
         case RefusedError():
             return problem(error.status, str(error))
@@ -48,7 +47,8 @@ async def _explain(request: Request, error: Exception) -> Response:
             request.state.cause = str(error)
             return problem(503, "The coordinator's database is not available. Try again.")
         case RequestValidationError():
-            return problem(422, f"The request is not valid: {describe(cast(Any, _Faults(error)))}")
+            faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+            return problem(422, f"A parameter is not valid: {'; '.join(faults)}")
         case HTTPException(status_code=404 | 405):
             return problem(error.status_code, "The API has no such route. See /docs.", error.headers)
         case HTTPException():
@@ -56,13 +56,3 @@ async def _explain(request: Request, error: Exception) -> Response:
         case ClientDisconnect():
             return problem(400, "The body ended early. Send it again.")
     return problem(422, str(error))
-
-
-class _Faults:
-    """FastAPI's validation errors, in the shape of pydantic's."""
-
-    def __init__(self, error: RequestValidationError) -> None:
-        self._error = error
-
-    def errors(self, **_: object) -> list[Any]:
-        return list(self._error.errors())

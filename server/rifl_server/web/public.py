@@ -10,14 +10,21 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Template
 from pydantic.json_schema import models_json_schema
 
+from rifl.analyses.rounds import Reanalysis
 from rifl.protocol import api, http, messages, outbound
 from rifl.protocol.documents import Envelope
+from rifl.protocol.study import Study
 from rifl_server.store.database import AUDIT_HEAD
 
 router = APIRouter(tags=["Health"])
 
-# They travel inside envelopes or as errors, so no route names them.
+# Bodies, payloads and errors: FastAPI does not parse them, so it cannot find them.
 _IMPLIED = (
+    Study,
+    Reanalysis,
+    api.Extension,
+    api.InvitationRequest,
+    api.TokenRequest,
     api.Problem,
     Envelope,
     outbound.Enrolment,

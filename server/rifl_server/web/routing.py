@@ -1,4 +1,4 @@
-"""A route that knows its caller before it parses anything."""
+"""What the routes of people and of sites have in common."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -6,8 +6,12 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
+from rifl.protocol.documents import Message
+
 
 class Guarded(APIRoute):
+    """A route that knows its caller before it parses anything."""
+
     async def admit(self, request: Request) -> None:
         """Raise to refuse."""
         raise NotImplementedError
@@ -20,3 +24,13 @@ class Guarded(APIRoute):
             return await handle(request)
 
         return guarded
+
+
+def takes(kind: type[Message]) -> dict[str, Any]:
+    """Describes a body that the route parses itself, with the same rules and messages as a file."""
+    schema = {"$ref": f"#/components/schemas/{kind.__name__}"}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def reply(message: Message) -> Response:
+    return Response(message.to_bytes(), media_type="application/json")

@@ -16,7 +16,7 @@ from rifl_server.service.access import not_recognised
 from rifl_server.service.inbox import Poll
 from rifl_server.service.uploads import SignedRequest
 from rifl_server.web import guards
-from rifl_server.web.routing import Guarded
+from rifl_server.web.routing import Guarded, reply, takes
 
 SIGNED: dict[str, Any] = {"security": [{"signature": []}]}
 
@@ -39,16 +39,16 @@ class _SignedRoute(Guarded):
         except TrustError:
             request.state.cause = f"The signature is stale or wrong, or not for {state.url}."
             raise not_recognised() from None
-        if state.requests.exceeded(claim.key):
+        if state.requests.is_spent(claim.key):
             raise guards.too_many_requests()
 
 
 router = APIRouter(route_class=_SignedRoute, tags=["Agents"])
 
 
-def _upload(kind: type[Document], reply: type[Message], summary: str) -> None:
+def _upload(kind: type[Document], gives: type[Message], summary: str) -> None:
     async def upload(request: Request) -> Response:
-        if kind is Enrolment and request.app.state.failures.exceeded(guards.address(request.scope)):
+        if kind is Enrolment and request.app.state.failures.is_spent(guards.address(request.scope)):
             raise guards.too_many_requests()
         try:
             document = Envelope.parse(await request.body(), "The envelope")
@@ -57,16 +57,15 @@ def _upload(kind: type[Document], reply: type[Message], summary: str) -> None:
         except InputError:
             await _receive(request)  # a stranger gets the uniform refusal, whatever it sent
             raise
-        return Response((await _receive(request, document)).to_bytes(), media_type="application/json")
+        return reply(await _receive(request, document))
 
-    body = {"application/json": {"schema": {"$ref": "#/components/schemas/Envelope"}}}
     router.post(
         UPLOAD_PATHS[kind.payload_type()],
         name=f"upload_{kind.KIND}",
         summary=summary,
         description=f"The payload is one {kind.__name__}, as {kind.payload_type()}. It may repeat.",
-        response_model=reply,
-        openapi_extra=SIGNED | {"requestBody": {"required": True, "content": body}},
+        response_model=gives,
+        openapi_extra=SIGNED | takes(Envelope),
     )(upload)
 
 
@@ -95,7 +94,7 @@ async def inbox(
         found = await state.inboxes.submit(Poll(key, after))
         if found is None and await state.waiting.until(changed, deadline):
             found = await state.inboxes.submit(Poll(key, after))
-    return Response(found.to_bytes(), media_type="application/json") if found else Response(status_code=204)
+    return reply(found) if found else Response(status_code=204)
 
 
 async def _receive(request: Request, document: Envelope | None = None) -> Message:

@@ -1,0 +1,147 @@
+"""Migrations, claims, the audit log and back-ups, on both databases."""
+
+import gzip
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from rifl.errors import InputError, RefusedError, TrustError
+from rifl.protocol.api import verify_audit
+from rifl.protocol.messages import Invitation
+from rifl_server import setup, store
+from rifl_server.service import access, results
+from rifl_server.settings import Settings
+from rifl_server.store.backup import back_up
+from rifl_server.store.database import REVISION, revision
+from rifl_server.store.tables import audit, metadata
+from rifl_server.worker import Outcome, compute
+from tests.server.support import Threaded
+
+
+def test_the_migrations_build_the_schema_that_the_code_uses(hub):
+    assert ScriptDirectory(Path(store.__file__).with_name("migrations")).get_current_head() == REVISION
+    with hub.db.read() as tx:
+        assert compare_metadata(MigrationContext.configure(tx.connection), metadata) == []
+
+
+def test_replicas_that_start_together_set_up_one_coordinator(tmp_path, database):
+    settings = Settings.load(dir=tmp_path, database=database)
+
+    def start(_):
+        with closing(setup.connect(settings)) as db:
+            setup.prepare(db, settings)
+            return access.list_tokens(db, access.LOCAL)
+
+    with ThreadPoolExecutor(3) as pool:
+        (first,), (second,), (third,) = pool.map(start, range(3))
+    assert first == second == third
+
+
+def test_a_newer_schema_is_left_alone(tmp_path, database):
+    settings = Settings.load(dir=tmp_path, database=database)
+    with closing(setup.connect(settings)) as db:
+        setup.prepare(db, settings)
+        with db.write() as tx:
+            tx.connection.exec_driver_sql("UPDATE alembic_version SET version_num = '999'")
+        with pytest.raises(InputError, match="Upgrade"):
+            setup.prepare(db, settings)
+
+
+def test_a_failed_transaction_leaves_nothing(hub):
+    before = hub.audit(), hub.client.tokens()
+    with pytest.raises(ZeroDivisionError), hub.db.write() as tx:
+        access.issue_token(tx, access.LOCAL, access.TokenRequest(name="Never"))
+        raise ZeroDivisionError
+    assert (hub.audit(), hub.client.tokens()) == before
+
+
+def test_a_lapsed_claim_is_taken_over_and_the_result_published_once(hub):
+    hub.analyse()
+    study = hub.answered_study(hub.sites(3))
+    slow = results.claim(hub.db, 60)
+    assert results.claim(hub.db, 60) is None
+    results.renew(hub.db, slow, 0)
+    successor = results.claim(hub.db, 60)
+    results.finish(hub.db, successor, compute(successor.job))
+    published = hub.client.result(study.id)
+    results.finish(hub.db, slow, Outcome(error="too late"))
+    assert hub.client.result(study.id) == published
+    assert [entry.action for entry in hub.audit() if entry.subject == study.id][-2:] == [
+        "round.closed",
+        "study.published",
+    ]
+
+
+def test_an_analysis_that_always_ends_its_worker_fails_and_can_be_redone(hub):
+    hub.analyse()
+    study = hub.answered_study(hub.sites(3))
+    while results.claim(hub.db, 0):
+        pass
+    with pytest.raises(RefusedError, match="memory"):
+        hub.client.wait(study.id)
+    hub.client.reanalyse(study.id, "again")
+    hub.analyse()
+    assert hub.client.result(study.id, label="again").targets[0].status == "ok"
+
+
+def test_the_audit_log_shows_a_changed_removed_or_cut_entry(tmp_path, database):
+    with Threaded(tmp_path, database=database) as hub:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(hub.sites, [1] * 4))
+        entries = hub.audit()
+        length, head = verify_audit(entries)
+        assert (length, verify_audit(entries, entries[3].hash)) == (10, (10, head))
+        with pytest.raises(TrustError, match="no longer holds"):
+            verify_audit(entries[:-1], head)
+        for change, number in [(audit.delete(), 7), (audit.update().values(actor="Nobody"), 4)]:
+            with hub.db.write() as tx:
+                tx.execute(change.where(audit.c.number == number))
+            with pytest.raises(TrustError, match=f"Entry {number} "):
+                verify_audit(hub.client.audit())
+
+
+def test_a_backup_restores_to_either_database_and_the_study_goes_on(hub, tmp_path, database):
+    site, *others = members = hub.sites(3)
+    done, running = hub.published_study(members), hub.open_study(members)
+    receipt, invitation = site.receipt_for(site.answer(running)), hub.client.invite("Later")
+    back_up(hub.db, tmp_path / "backup")
+    assert (tmp_path / "backup").stat().st_mode & 0o077 == 0
+    content = gzip.decompress((tmp_path / "backup").read_bytes()).decode()
+    assert hub.profile.token not in content
+    assert Invitation.from_text(invitation.text).secret not in content
+
+    setup.restore(Settings.load(dir=tmp_path / "new", database=database), tmp_path / "backup")
+    with Threaded(tmp_path / "new", database=database) as restored:
+        assert (restored.profile.authority, restored.client.bundle(done.id)) == (
+            hub.profile.authority,
+            hub.client.bundle(done.id),
+        )
+        assert restored.call("GET", "/v1/sites", hub.profile.token).is_success
+        verify_audit(restored.client.audit(), hub.audit()[-1].hash)
+        for member in members:
+            member.coordinator = restored
+        assert site.receipt_for(site.answer(running)) == receipt
+        for other in others:
+            other.receipt_for(other.answer(running))
+        restored.analyse()
+        assert restored.client.result(running.id).targets[0].status == "ok"
+        with pytest.raises(InputError, match="in use"):
+            setup.restore(restored.settings, tmp_path / "backup")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-20], lambda _: b"", lambda _: b"text", lambda _: gzip.compress(b"[]")]
+)
+def test_a_damaged_backup_restores_nothing(on_sqlite, tmp_path, database, damage):
+    path, settings = tmp_path / "backup", Settings.load(dir=tmp_path, database=database)
+    back_up(on_sqlite.db, path)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match="not a whole back-up"):
+        setup.restore(settings, path)
+    with closing(setup.connect(settings)) as db, db.read() as tx:
+        assert revision(tx) is None
