@@ -16,7 +16,7 @@ def planned(label, shift, **options):
 
 
 def small_sites(name, rows=SMALL_SITES, **options):
-    """31 of 60 hospitals agree. The others stand far off, half on each side."""
+    """31 of 60 hospitals agree. The others are large and far off, so that the interval cannot lean on them."""
     for exposed, effect, terms in rows:
         label = (
             f"{name}; {f'{exposed:.0%} exposed' if exposed else 'continuous'}, effect {effect}, {terms} terms"
@@ -24,8 +24,9 @@ def small_sites(name, rows=SMALL_SITES, **options):
         design = planned(
             label, 0, sites=60, patients="30-300", exposed=exposed, effect=effect, terms=terms, **options
         )
-        far = 4 if exposed else 2.5
-        yield replace(design, shifts=(far, -far) * 14 + (far,), eligible_only=True, comparators=False)
+        far, sizes = 4 if exposed else 2.5, design.sizes[:31] + (1000,) * 29
+        shifts = (far, -far) * 14 + (far,)
+        yield replace(design, sizes=sizes, shifts=shifts, eligible_only=True, comparators=False)
 
 
 def binary():

@@ -166,7 +166,7 @@ def _events(sample: Sample, family: Family, n: int, fewest: int) -> int | None:
 
 
 def _weight(model: Model, summary: RegressionSummary) -> float:
-    """Nearly the site's information under no effect, which does not move with its estimate as a variance does.
+    """Nearly the site's information under no effect, which does not move with its estimate.
 
     Sites with few events get less still, since no estimator is free of bias there.
     """

@@ -128,15 +128,21 @@ def _run(
 
 
 def _show(cells: "list[Cell]") -> None:
+    from rifl.simulation.engine import METHODS
+
     for cell in cells:
+        say(f"{cell.design}: {cell.replications} simulated studies.")
         say(
-            f"{cell.design}: {cell.replications} simulated studies, {cell.contributors:.1f} sites contributing"
+            f"{cell.contributors:.1f} sites contributed on average. There was no majority in "
+            f"{cell.no_majority:.1%} of studies, and too few sites in {cell.too_few_sites:.1%}."
         )
-        say(f"No majority in {cell.no_majority:.1%}; too few sites in {cell.too_few_sites:.1%}.")
-        print_table(
-            ("Method", "Coverage", "Its standard error", "Mean length", "Excludes zero"),
+        rows = (
             (
-                (m.method, f"{m.coverage:.1%}", f"{m.coverage_se:.1%}", f"{m.length:.3g}", f"{m.power:.1%}")
-                for m in cell.methods
-            ),
+                METHODS[m.method],
+                f"{m.coverage:.1%} ± {m.coverage_se:.1%}",
+                f"{m.length:.3g}",
+                f"{m.power:.1%}",
+            )
+            for m in cell.methods
         )
+        print_table(("Method", "Coverage ± SE", "Mean length", "Excludes zero"), rows)

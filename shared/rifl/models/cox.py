@@ -25,8 +25,8 @@ class Cox:
 
     def __init__(self, sample: Sample, *, efron: bool) -> None:
         n, p = sample.x.shape
-        if sample.time is None:
-            raise FitError("invalid_time", "A Cox model needs a follow-up time.")
+        if sample.time is None or (sample.entry is None and sample.time.min() < 0):
+            raise FitError("invalid_time", "A Cox model needs follow-up times, and none may be negative.")
         if not sample.y.any():
             raise FitError("too_few_events", "There are no events. Check the outcome's event value.")
         ranks = time_ranks(sample.time if sample.entry is None else np.append(sample.time, sample.entry))

@@ -52,9 +52,14 @@ def fit(
     if sample.weights is not None and variance != "model":
         # These are sampling weights, whose scale must not set the strength of Firth's penalty.
         sample = replace(sample, weights=sample.weights / sample.weights.mean())
-    if family == "cox":
-        return _fit_cox(sample, bias_reduced, variance, efron, test_hazards)
-    return _fit_glm(sample, family, bias_reduced, variance)
+    with np.errstate(all="ignore"):  # a step that overflows is halved, and the result is checked
+        if family == "cox":
+            fitted = _fit_cox(sample, bias_reduced, variance, efron, test_hazards)
+        else:
+            fitted = _fit_glm(sample, family, bias_reduced, variance)
+        if not np.isfinite(fitted.coef.sum() + fitted.cov.sum()):
+            raise FitError("not_converged", "Some values are too large to compute with. Check their units.")
+    return fitted
 
 
 def default_variance(sample: Sample, family: str) -> Variance:
@@ -81,9 +86,8 @@ def _fit_glm(sample: Sample, family: str, bias_reduced: bool, variance: Variance
     cov = best.inverse * dispersion
     if variance != "model":
         _require_units(sample, best)
-        cov = model.sandwich(best.coef, best.inverse, jackknife=variance == "robust")
-    if variance == "robust":
-        cov = _at_least(cov, model.sandwich_floor(best.coef, best.inverse), best)
+        cov, floor = model.sandwich(best, jackknife=variance == "robust")
+        cov = _at_least(cov, floor, best) if variance == "robust" else cov
     coef, cov = best.coef * unit, _symmetric(cov[1:, 1:] * unit**2)
     intercept = float(origin + coef[0] - coef[1:] @ model.centre)
     return Fit(coef[1:], cov, best.collinear[1:], best.separated[1:], intercept)

@@ -8,11 +8,12 @@ import numpy as np
 from rifl.arrays import Floats, Ints
 from rifl.errors import FitError
 from rifl.models.blocks import ROWS, blocks, centre_of
-from rifl.models.newton import Point
+from rifl.models.newton import Maximum, Point
 from rifl.models.sample import Sample
 
 LEVERAGE = 1 - 1e-6  # a row or cluster that alone decides a term has leverage 1
 FEW = 20  # expected events, or Gaussian rows, behind a fitted value
+HANDFUL = 6  # set by simulation: it doubles the variance of a group of five
 
 
 def _logistic(eta: Floats) -> tuple[Floats, Floats, Floats]:
@@ -111,8 +112,7 @@ class Glm:
         for rows in self._blocks(coef):
             loglik += rows.loglik
             score += rows.z @ rows.residual
-            root = rows.z * np.sqrt(rows.variance)
-            information += root @ root.T
+            information += _squares(rows.z, np.sqrt(rows.variance))
         return Point(loglik, score, information)
 
     def penalty_slope(self, coef: Floats, inverse: Floats) -> Floats:
@@ -122,41 +122,42 @@ class Glm:
             slope += rows.z @ (_leverage(rows, inverse @ rows.z) * skew)
         return slope
 
-    def sandwich(self, coef: Floats, inverse: Floats, *, jackknife: bool) -> Floats:
-        """Summed squares of each row's or cluster's influence: HC0, or with `jackknife` HC3."""
+    def sandwich(self, best: Maximum, *, jackknife: bool) -> tuple[Floats, Floats]:
+        """Summed squares of each row's or cluster's influence (HC0, or with `jackknife` HC3), and a floor.
+
+        The floor is the model's own covariance, from the rows with few events or patients like them.
+        Residuals say little there: in a group with no event they are all near zero.
+        """
+        coef, inverse, n, pearson = best.coef, best.inverse, len(self.y), 0.0
+        total, floor = np.zeros((2, *inverse.shape))
+        for rows in self._blocks(coef):
+            influence, residual = inverse @ rows.z, rows.residual
+            if jackknife:
+                leverage = _leverage(rows, influence)
+                pearson += residual @ (residual / np.maximum(rows.variance, 1e-8 * self.size / n))
+                residual = residual / (1 - LEVERAGE * leverage)
+                share = np.minimum(FEW * leverage, rows.variance)
+                if self.family == "gaussian":  # a handful of patients' variance has the heavy tails of t
+                    influence *= np.sqrt(1 + HANDFUL * np.maximum(leverage - 2 * best.rank / n, 0))
+                floor += _squares(influence, np.sqrt(share))
+            total += _squares(influence, residual)
+        dispersion = pearson / (n - best.rank)
+        floor *= {"gaussian": dispersion, "poisson": max(dispersion, 1.0)}.get(self.family, 1.0)
+        return total if self.cluster is None else self._by_cluster(
+            self.cluster, coef, inverse, jackknife
+        ), floor
+
+    def _by_cluster(self, cluster: Ints, coef: Floats, inverse: Floats, jackknife: bool) -> Floats:
         total = np.zeros_like(inverse)
-        if self.cluster is None:
-            for rows in self._blocks(coef):
-                influence = inverse @ rows.z
-                influence *= rows.residual / (1 - LEVERAGE * _leverage(rows, influence) if jackknife else 1)
-                total += influence @ influence.T
-            return total
-        for members in _equal_clusters(self.cluster):
+        for members in _equal_clusters(cluster):
             z, _, _, residual, variance = self._rows(coef, members.ravel(), self._columns(members.ravel()))
             z = z.T.reshape(*members.shape, -1)
-            influence = inverse @ z.mT @ residual.reshape(*members.shape, 1)
+            influence = inverse @ (z.mT @ residual.reshape(*members.shape, 1))
             if jackknife:  # Mancl and DeRouen: one Newton step towards the fit without the cluster
                 own = z.mT @ (z * variance.reshape(*members.shape, 1))
                 influence = np.linalg.solve(np.eye(len(coef)) - LEVERAGE * inverse @ own, influence)
             total += influence[..., 0].T @ influence[..., 0]
         return total
-
-    def sandwich_floor(self, coef: Floats, inverse: Floats) -> Floats:
-        """The model's own covariance, from the rows in whose neighbourhood events or patients are few.
-
-        Residuals say little there: a group with no event has residuals near zero, and so a tiny sandwich.
-        """
-        pearson, meat = 0.0, np.zeros_like(inverse)
-        for rows in self._blocks(coef):
-            variance = np.maximum(rows.variance, 1e-8 * self.size / len(self.y))
-            pearson += rows.residual @ (rows.residual / variance)
-            influence = inverse @ rows.z
-            share = np.minimum(FEW * _leverage(rows, influence), rows.variance)
-            meat += (influence * share) @ influence.T
-        dispersion = pearson / max(len(self.y) - len(coef), 1)
-        if self.family != "gaussian":
-            dispersion = max(dispersion, 1.0) if self.family == "poisson" else 1.0
-        return meat * dispersion
 
 
 class LeastSquares(Glm):
@@ -185,6 +186,11 @@ class LeastSquares(Glm):
         if len(self.y) <= rank or share < 1e-20:
             raise FitError("collinear", "The terms give the outcome exactly. Check the columns.")
         return float(share * self.size / (len(self.y) - rank))
+
+
+def _squares(columns: Floats, scale: Floats) -> Floats:
+    scaled = columns * scale
+    return scaled @ scaled.T
 
 
 def _leverage(rows: Rows, inverse_z: Floats) -> Floats:

@@ -60,7 +60,8 @@ class Residuals:
         for by_row, by_event in ((q * risk * entered, self.hazard), (q * risk**2, self.hazard * so_far)):
             on_rows += by_row * self._over_follow_up(by_event)
             on_rows -= risk * self._over_follow_up(by_event * self._over_risk_set(by_row) / self.at_risk)
-        return np.asarray(root @ (on_rows @ x @ root))
+        # Like any fitted residuals, these are too small when there are few events for each term.
+        return np.asarray(root @ (on_rows @ x @ root) * (1 + root.shape[1] / len(self.dead)))
 
     def _mean(self, column: Floats) -> Floats:
         return self._over_risk_set(self.risk * column) / self.at_risk

@@ -15,7 +15,16 @@ from threadpoolctl import threadpool_limits
 from rifl.errors import InputError
 from rifl.simulation.trial import Design, Trial
 
-METHODS = ("guaranteed", "resampled", "vmc", "median", "mnb", "oba", "pooled", "oracle")
+METHODS = {
+    "guaranteed": "Guaranteed",
+    "resampled": "Resampled",
+    "vmc": "VMC",
+    "median": "Median",
+    "mnb": "MNB",
+    "oba": "OBA",
+    "pooled": "Pooled",
+    "oracle": "Oracle",
+}
 BATCH = 5
 
 

@@ -24,7 +24,7 @@ def save_plot(cells: Sequence[Cell], path: Path, level: float) -> None:
         shares, errors = [m.coverage for m in found.values()], [2 * m.coverage_se for m in found.values()]
         coverage.errorbar(x, shares, errors, color=colour, marker=marker, linewidth=width, elinewidth=0.8)
         lengths = [m.length for m in found.values()]
-        length.plot(x, lengths, color=colour, marker=marker, linewidth=width, label=method)
+        length.plot(x, lengths, color=colour, marker=marker, linewidth=width, label=METHODS[method])
     coverage.axhline(level, color="#555555", linestyle=":", zorder=0)
     coverage.set(title="Coverage, with two standard errors", ylim=(-0.02, 1.02))
     length.set(title="Mean length", ylim=(0, None))

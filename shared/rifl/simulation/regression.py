@@ -58,7 +58,7 @@ class RegressionDesign:
         shifts = (0.0,) * (len(self.sizes) - len(self.shifts)) + self.shifts
         samples: dict[str, Sample | None] = {}
         for site, shift in enumerate(shifts):
-            slopes = np.array(self.slopes)
+            slopes = np.array(self.slopes, dtype=float)
             slopes[: self.shifted_terms] += shift
             samples[f"site {site + 1:04}"] = None if site < self.silent else self._hospital(rng, site, slopes)
         return samples
@@ -66,7 +66,7 @@ class RegressionDesign:
     def trial(self, rng: np.random.Generator) -> Trial:
         study, samples, seed = self.study, self.draw(rng), int(rng.integers(2**53))
         transcript = rounds.answer_in_memory(study, samples, seed, self.minimums)
-        extras = Extras(study.resamples * self.comparators, False, self.comparators, False)
+        extras = Extras(study.resamples * self.comparators, curve=False, comparators=self.comparators)
         (target,) = regression.conclude(study, list(samples), transcript, seed, extras).targets
         truth = sum(slope**2 for slope in self.slopes) if self.squared_norm else self.slopes[0]
         trial = Trial.of(target, truth, list(samples)[: len(samples) - len(self.shifts)])
