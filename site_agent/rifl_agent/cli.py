@@ -11,6 +11,7 @@ import typer
 
 from rifl.cli.terminal import AsJson, Commands, print_json, print_table, say
 from rifl.errors import InputError
+from rifl.files import write_private
 from rifl.report.safe import printable
 from rifl_agent.cli_records import FOLDER, Folder, ledger, result, studies
 
@@ -179,7 +180,7 @@ def exchange(
         parcel = serving.exchange(
             site, Inbox.parse(incoming.read_bytes(), str(incoming)) if incoming else None
         )
-    out.write_bytes(parcel.to_bytes())
+    write_private(out, parcel.to_bytes())
     say(f"Wrote {len(parcel.documents)} signed document(s) to {out}.")
 
 

@@ -1,6 +1,8 @@
 """The one way in. Nothing from the coordinator is stored or acted on until it verifies."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rifl.analyses import rounds
 from rifl.analyses.findings import Findings, SiteCopy
@@ -28,16 +30,15 @@ def receive(site: Site, inbox: Inbox) -> None:
             if entry.kind == Acknowledgement.KIND or (inbox.site_key and new_key_of(entry) == inbox.site_key):
                 settle(site, entry)  # a result that is offered again is acknowledged again below
         tasks: dict[str, Envelope] = {}
-        for item in (*inbox.receipts, *inbox.tasks, *inbox.deliveries):
-            try:
-                if isinstance(item, Delivery):
-                    _take_result(site, item)
-                elif item.holds(Receipt):
-                    take_receipt(site, item)
-                else:
-                    tasks |= _take_task(site, item)
-            except RiflError as fault:
-                faults.append(fault)
+        for receipt in inbox.receipts:
+            with _collecting(faults):
+                take_receipt(site, receipt)
+        for task in inbox.tasks:
+            with _collecting(faults):
+                tasks |= _take_task(site, task)
+        for delivery in inbox.deliveries:
+            with _collecting(faults):
+                _take_result(site, delivery)
         site.store.set_tasks(tasks)
     if faults:
         raise faults[0]
@@ -63,6 +64,14 @@ def take_receipt(site: Site, envelope: Envelope) -> None:
         raise TrustError("The receipt is for an answer that this site did not send.")
     _keep(site, Receipt.KIND, envelope.to_bytes(), receipt.study, receipt.round)
     settle(site, answers[0])
+
+
+@contextmanager
+def _collecting(faults: list[RiflError]) -> Iterator[None]:
+    try:
+        yield
+    except RiflError as fault:
+        faults.append(fault)
 
 
 def _take_task(site: Site, envelope: Envelope) -> dict[str, Envelope]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from rifl.errors import InputError
+from rifl.files import write_private
 from rifl.protocol.documents import Envelope
 from rifl.protocol.keys import Key
 from rifl.protocol.messages import Plan, Task
@@ -78,11 +79,7 @@ class Site:
         key = Key()
         path = self._key_path(key.public)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        path.touch(mode=0o600)
-        with path.open("wb") as file:
-            file.write(key.to_pem())
-            file.flush()
-            os.fsync(file.fileno())  # before anything refers to it
+        write_private(path, key.to_pem())
         return key
 
     def key(self, public: str | None = None) -> Key:
