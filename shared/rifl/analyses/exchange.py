@@ -5,11 +5,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from rifl.analyses.disclosure import patients
 from rifl.analyses.findings import INELIGIBLE
 from rifl.analyses.steps import Minimums, Transcript
 from rifl.arrays import Bools, Floats
-from rifl.errors import InputError
+from rifl.errors import FitError, InputError
 from rifl.models.blocks import centre_of
+from rifl.models.sample import Sample
 from rifl.protocol.documents import Message
 from rifl.protocol.outbound import Answer, Shared
 from rifl.protocol.study import Combination, Study
@@ -60,6 +62,11 @@ def require_covariance(rows: Sequence[Sequence[float]], size: int) -> None:
     spread = np.sqrt(np.maximum(np.diag(matrix), 1e-15 * np.abs(matrix).max(initial=1e-200)))
     least = np.linalg.eigvalsh(matrix / np.outer(spread, spread)).min(initial=0)
     require(least > -1e-4, "a positive semi-definite covariance")
+
+
+def require_one_row_each(sample: Sample) -> None:
+    if patients(sample) < len(sample.y):
+        raise FitError("bad_data", "This analysis needs one row for each patient, and some have several.")
 
 
 def rare_columns(x: Floats, minimums: Minimums) -> Bools:

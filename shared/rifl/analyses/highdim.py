@@ -11,6 +11,7 @@ from rifl.analyses.exchange import expect, require, summaries
 from rifl.analyses.findings import INELIGIBLE, Conclusion
 from rifl.analyses.steps import Release, Role, Step, Transcript
 from rifl.arrays import Floats
+from rifl.errors import FitError
 from rifl.inference.inputs import Evidence, Extras
 from rifl.models.debiasing import debias, shared_bias
 from rifl.models.lasso import fit_lasso
@@ -33,6 +34,8 @@ def seen_by_peers(study: Study) -> str:
 
 
 def answer(step: Step, sample: Sample) -> Release:
+    exchange.require_one_row_each(sample)
+    require_size(sample, step.minimums, family=step.study.model.family, terms=0)
     x, y = lasso_site.shuffled(sample, step)
     return _estimate(step, x, y) if step.round == 1 else _compare(step, x[HELD_OUT], y[HELD_OUT])
 
@@ -40,7 +43,10 @@ def answer(step: Step, sample: Sample) -> Release:
 def _estimate(step: Step, x: Floats, y: Floats) -> Release:
     family, rare = step.study.model.family, np.zeros(x.shape[1], dtype=bool)
     for half in (FITTED, HELD_OUT):  # each half releases something of its own
-        require_size(Sample(x[half], y[half]), step.minimums, family=family, terms=0)
+        try:
+            require_size(Sample(x[half], y[half]), step.minimums, family=family, terms=0)
+        except FitError as error:
+            raise FitError(error.reason, f"{error} That holds for each half of the patients.") from None
         rare |= exchange.rare_columns(x[half], step.minimums)
     fit = fit_lasso(x, y, logistic=family == "logistic")
     effects = lasso_site.estimate_targets(step.study, x, y, fit, exchange.rare_columns(x, step.minimums))
@@ -60,7 +66,7 @@ def _compare(step: Step, x: Floats, y: Floats) -> Release:
     gaps[:, np.array(step.memory["withheld"], dtype=int)] = 0
     for gap, site in zip(gaps, peers, strict=True):
         gap[list(received[site].withheld)] = 0
-    found = debias(x, y, fit, gaps)
+    found = debias(x, y, fit, gaps, held_out=True)
     halves = (gaps**2).sum(axis=1) / 2 + 2 * found.values
     # A peer's vector could aim at one patient. A pair left out here is compared on the targets alone.
     safe = ~exchange.dominated(found.levers**2) & (found.std_errors > 0) & (np.abs(halves) < 1e20)

@@ -59,6 +59,7 @@ def seen_by_peers(study: Study) -> str:
 
 
 def answer(step: Step, sample: Sample) -> Release:
+    exchange.require_one_row_each(sample)
     if step.round == 1:
         return _fit_lasso(step, sample) if _lasso(step.study) else _fit_least_squares(step, sample)
     return _describe(step, sample) if _describes(step.study, step.round) else _correct(step, sample)
@@ -97,7 +98,7 @@ def _fit_lasso(step: Step, sample: Sample) -> Release:
         **effects.model_dump(exclude={"kind"}),
         intercept=fitted.intercept,
         slopes=fitted.slopes.tolist(),
-        residual_variance=_variance(y - fitted.predict(x), np.count_nonzero(fitted.slopes), y),
+        residual_variance=_variance(y - fitted.predict(x), int(np.count_nonzero(fitted.slopes)), y),
         covariance=(),
     )
     return Release(summary, Slopes(slopes=summary.slopes), lasso_site.remember(fitted))
@@ -188,7 +189,8 @@ def check(study: Study, answer: Answer, shared: Shared | None, earlier: Transcri
 
 
 def conclude(study: Study, roster: Sequence[str], transcript: Transcript, seed: int) -> Conclusion:
-    models, shares = summaries(transcript[0], LinearModel), []
+    models = summaries(transcript[0], LinearModel)
+    shares: list[tuple[float, Population]] = []
     if (known := _options(study).covariance) is not None:
         vectors = {site: np.array(model.slopes) @ np.array(known) for site, model in models.items()}
     else:

@@ -54,6 +54,7 @@ def seen_by_peers(study: Study) -> str:
 
 
 def answer(step: Step, sample: Sample) -> Release:
+    exchange.require_one_row_each(sample)
     if step.site == step.study.target_site:
         return _describe(step, sample)
     is_treatment = [_is_treatment(step.study, term) for term in step.study.model.terms]
@@ -73,11 +74,8 @@ def _fit_arms(step: Step, x: Floats, treated: Bools, y: Floats) -> Floats:
     arms = [Sample(x[rows], y[rows]) for rows in (treated, ~treated)]
     for arm in arms:
         require_size(arm, step.minimums, family=None, terms=len(terms))
-        if exchange.rare_columns(arm.x, step.minimums)[np.ptp(x, axis=0) > 0].any():
-            raise FitError("rare_terms", "A term rests on too few patients in one arm. Merge its levels.")
+        _require_support(step, arm, np.ptp(x, axis=0) > 0, family)
     for arm in arms:
-        if "too_few_patients" in screen_terms(arm, step.minimums, terms, family=family).values():
-            raise FitError("rare_terms", "A level holds too few patients in one arm. Merge it with another.")
         # An arm's events depend on the effect, so this refusal must not pass for one on the margins.
         if _logistic(step.study) and min(arm.y.sum(), (1 - arm.y).sum()) < step.minimums.events:
             raise FitError("small_cell", "One treatment arm has too few events, or too few non-events.")
@@ -87,9 +85,11 @@ def _fit_arms(step: Step, x: Floats, treated: Bools, y: Floats) -> Floats:
 def _describe(step: Step, sample: Sample) -> Release:
     x, terms = sample.x, _terms(step.study)
     n = require_size(sample, step.minimums, family=None, terms=len(terms))
-    thin = exchange.rare_columns(x, step.minimums)[np.ptp(x, axis=0) > 0].any()
-    if thin or exchange.dominated(((x - x.mean(axis=0)) ** 2).T).any() or _thin_reference(step, x, terms):
-        raise FitError("rare_terms", "A term rests on too few patients. Merge levels, or check for outliers.")
+    _require_support(step, sample, np.ptp(x, axis=0) > 0, None)
+    if exchange.dominated(((x - x.mean(axis=0)) ** 2).T).any():
+        raise FitError(
+            "rare_terms", "One or two patients make most of a term's variance. Check for outliers."
+        )
     models = {
         site: note.coefficients
         for site, note in exchange.notes(step.notes, OutcomeModels).items()
@@ -104,13 +104,14 @@ def _describe(step: Step, sample: Sample) -> Release:
     )
 
 
-def _thin_reference(step: Step, x: Floats, terms: Sequence[Term]) -> bool:
-    """A reference level has no column, yet its moments follow from the other levels'."""
-    levels: dict[str, float] = {}
-    for term, total in zip(terms, x.sum(axis=0), strict=True):
-        if len(term.factors) == 1 and (covariate := term.factors[0][0]).categories:
-            levels[covariate.label] = levels.get(covariate.label, 0) + total
-    return any(0 < len(x) - others < step.minimums.term_support for others in levels.values())
+def _require_support(step: Step, sample: Sample, varies: Bools, family: str | None) -> None:
+    """Every term is released, so each must be absent altogether or rest on enough patients."""
+    withheld = screen_terms(sample, step.minimums, _terms(step.study), family=family)
+    if (
+        "too_few_patients" in withheld.values()
+        or exchange.rare_columns(sample.x, step.minimums)[varies].any()
+    ):
+        raise FitError("rare_terms", "A term rests on too few patients here, or in one arm. Merge levels.")
 
 
 def _gentle(x: Floats, models: Floats) -> bool:
@@ -145,7 +146,9 @@ def _estimate(step: Step, x: Floats, treated: Bools, y: Floats, models: Floats) 
     linear = np.zeros(models.shape[1]) if _logistic(study) else models[0] - models[1]
     summary = TreatmentEffect(
         n=len(y),
-        estimate=Estimate(value=found.value + linear[0] + linear[1:] @ target.means, se=found.std_error),
+        estimate=Estimate(
+            value=found.value + linear[0] + linear[1:] @ target.means, se=found.adjusted_std_error
+        ),
         sensitivity=(found.sensitivity + linear[1:]).tolist(),
         effective_size=found.effective_size,
         effective_treated=found.effective_arms[0],
@@ -168,7 +171,11 @@ def check(study: Study, answer: Answer, shared: Shared | None, earlier: Transcri
         coefficients = expect(shared, OutcomeModels).coefficients
         require(all_of_length(coefficients, terms + 1), "a constant, and one coefficient for each term")
     else:
-        require(len(expect(answer.summary, TreatmentEffect).sensitivity) == terms, "one slope for each term")
+        slopes = expect(answer.summary, TreatmentEffect).sensitivity
+        require(len(slopes) == terms, "one slope for each term")
+        (moments,) = summaries(earlier[-1], TargetMoments).values()
+        variances = [row[-1] for row in moments.covariance[-terms:]]
+        require(float(np.square(slopes) @ variances) < 1e50, "slopes of a plausible size")
         require(shared is None, "no note in the last round")
 
 

@@ -31,11 +31,13 @@ class Corrections:
     levers: Floats  # (k, rows used): each correction is its levers times the residuals
 
 
-def debias(x: Floats, y: Floats, fit: Lasso, loadings: Floats, *, published: bool = False) -> Corrections:
+def debias(
+    x: Floats, y: Floats, fit: Lasso, loadings: Floats, *, held_out: bool = False, published: bool = False
+) -> Corrections:
     """Correct the fit along each row of `loadings`.
 
-    Unless `published`, the directions do not depend on the covariates' units, and no standard error is
-    smaller than its sandwich version, which allows for noise that varies with the covariates.
+    `held_out` says that the lasso was fitted to other rows. Unless `published`, the directions do not depend
+    on the covariates' units, and standard errors also allow for unequal noise and for the lasso's own noise.
     """
     means = fit.predict(x)
     if fit.logistic:
@@ -66,7 +68,12 @@ def debias(x: Floats, y: Floats, fit: Lasso, loadings: Floats, *, published: boo
     covariance = (levers * variances) @ levers.T
     std_errors = np.sqrt(np.diag(covariance)) * (1.1 if fit.logistic or n <= 0.9 * (p + 1) else 1)
     if not published:
-        std_errors = np.maximum(std_errors, np.sqrt(levers**2 @ residuals**2 * n / freedom))
+        slopes = levers  # of the corrected estimate, in the outcomes
+        if not (fit.logistic or held_out):
+            active = np.flatnonzero(fit.slopes)
+            slopes = levers + (loadings[:, active] - levers @ z[:, active]) @ np.linalg.pinv(z[:, active])
+        noise = np.column_stack([np.broadcast_to(variances, n), residuals**2 * n / freedom])
+        std_errors = np.maximum(std_errors, np.sqrt(slopes**2 @ noise).max(axis=1))
     return Corrections(levers @ residuals, std_errors, covariance, levers)
 
 

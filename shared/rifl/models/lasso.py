@@ -101,7 +101,7 @@ class _Fits:
                 unsolved = np.flatnonzero(~(excess <= tolerance * penalty))
                 if not unsolved.size:
                     return
-                for fit in unsolved:
+                for fit in unsolved.tolist():
                     self._newton_step(fit, penalty, max(tolerance * 0.1 ** (step + 3), 1e-15))
                 self._differentiate()
         raise FitError("not_converged", "The lasso did not converge. Look for nearly identical covariates.")

@@ -34,7 +34,8 @@ class Augmentation:
     """What a source adds to the target's mean of m1 - m0, and how well it overlaps the target."""
 
     value: float
-    std_error: float  # from the source's rows alone
+    std_error: float  # from the source's rows alone, as published
+    adjusted_std_error: float  # allows for how closely the fits follow influential rows
     sensitivity: Floats  # (p,) h: the derivative of `value` in the target's means
     effective_size: float
     effective_arms: Floats  # (2,) treated and untreated, with propensity weights too
@@ -112,16 +113,20 @@ def augment(
     h = _project(design, weights, terms @ design)
     j = _project(q, propensity * (1 - propensity), terms * (1 - chance) * np.where(treated, 1, -1) @ q)
     influence = terms - weights * (design @ h) - (treated - propensity) * (q @ j)
+    leverage = np.zeros(n)
     arm_weights = np.array([treated, ~treated]) * weights / chance
     for arm, pull, arm_weight in zip((treated, ~treated), pulls, arm_weights, strict=True):
         k = _project(design, arm * slope, n * pull - arm_weight * slope @ design)
         influence += arm * residuals * (design @ k)
+        leverage += _leverage(design, arm * slope)
+    adjusted = influence / np.sqrt(1 - leverage) / (1 - _leverage(design, weights))
 
     sensitivity = np.zeros(x.shape[1])
     sensitivity[varies] = h[1:] / spread[varies]
     return Augmentation(
         value=float(terms.mean()),
         std_error=float(influence.std(ddof=1) / np.sqrt(n)),
+        adjusted_std_error=float(adjusted.std(ddof=1) / np.sqrt(n)),
         sensitivity=sensitivity,
         effective_size=float(n**2 / (weights @ weights)),
         effective_arms=arm_weights.sum(axis=1) ** 2 / (arm_weights**2).sum(axis=1),
@@ -157,6 +162,11 @@ def _regress(x: Floats, y: Floats, family: str, bias_reduced: bool) -> Floats:
 
 def _project(design: Floats, weights: Floats, total: Floats) -> Floats:
     return np.asarray(np.linalg.lstsq((design.T * weights) @ design, total, rcond=1e-13)[0])
+
+
+def _leverage(design: Floats, weights: Floats) -> Floats:
+    inverse = np.linalg.pinv((design.T * weights) @ design, rcond=1e-13, hermitian=True)
+    return np.asarray(np.minimum(weights * np.einsum("ij,ij->i", design @ inverse, design), 0.99))
 
 
 def _with_constant(x: Floats) -> Floats:

@@ -65,15 +65,15 @@ class RegressionSummary(Message):
 
 # The other analyses. A symmetric matrix travels as its lower triangle.
 Number = Annotated[float, Field(ge=-1e50, le=1e50)]
-Positive = Annotated[float, Field(ge=1e-50, le=1e50)]
 Numbers = Annotated[tuple[Number, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
 Triangle = Annotated[tuple[Numbers, ...], Field(max_length=limits.SITES + limits.TERMS)]
-Size = Annotated[Count, Field(ge=2)]
+Size = Annotated[int, Field(ge=2, le=10**12)]
+EffectiveSize = Annotated[float, Field(ge=1, le=1e12)]
 
 
 class Estimate(Message):
-    value: Number
-    se: Positive
+    value: float = Field(ge=-1e25, le=1e25)
+    se: float = Field(ge=1e-25, le=1e25)
 
 
 class Effects(Message):
@@ -125,7 +125,7 @@ class TargetMoments(Message):
 
     kind: Literal["target_moments"] = "target_moments"
     n: Size
-    differences: dict[Name, Number]
+    differences: dict[Name, Annotated[float, Field(ge=-1, le=1)]]
     covariance: Triangle
 
 
@@ -136,9 +136,9 @@ class TreatmentEffect(Message):
     n: Size
     estimate: Estimate
     sensitivity: Numbers
-    effective_size: Positive
-    effective_treated: Positive
-    effective_untreated: Positive
+    effective_size: EffectiveSize
+    effective_treated: EffectiveSize
+    effective_untreated: EffectiveSize
     extreme_propensities: float = Field(ge=0, le=1)
 
 
@@ -147,7 +147,7 @@ class LinearModel(Message):
     n: Size
     intercept: Number
     slopes: Numbers
-    residual_variance: Positive
+    residual_variance: float = Field(ge=1e-50, le=1e50)
     covariance: Triangle  # of least-squares slopes; empty for a lasso
     estimates: dict[str, Estimate]
     omitted: dict[str, Omission] = {}

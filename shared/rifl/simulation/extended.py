@@ -110,19 +110,24 @@ class TreatmentDesign:
         nodes, weights = np.polynomial.hermite_e.hermegauss(60)
         slopes = self.SLOPES + np.outer([self.varies, 0], np.arange(10) == 2)
         spreads = np.sqrt(np.diag(slopes @ _correlations(10) @ slopes.T))
-        risks = expit(self.offset + np.array([[-1], [0]]) + np.outer(spreads, nodes)) @ weights / weights.sum()
+        risks = (
+            expit(self.offset + np.array([[-1], [0]]) + np.outer(spreads, nodes)) @ weights / weights.sum()
+        )
         return float(risks[0] - risks[1])
 
     def trial(self, rng: np.random.Generator) -> Trial:
         samples = self.draw(rng)
         conclusion, transcript = run_in_memory(self.study, samples, int(rng.integers(2**32)))
-        trial, evidence = Trial.of(conclusion.targets[0], self.truth), tate.gather(self.study, sorted(samples), transcript)
+        trial, evidence = (
+            Trial.of(conclusion.targets[0], self.truth),
+            tate.gather(self.study, sorted(samples), transcript),
+        )
         assert evidence.weights is not None and evidence.shared is not None
         if (weights := evidence.weights * (np.arange(self.sites) < self.agreeing)).any():
             weights /= weights.sum()
             variance = weights @ (np.diag(evidence.covariances.ravel()) + evidence.shared) @ weights
             centre, reach = weights @ evidence.estimates.ravel(), NormalDist().inv_cdf(0.975) * variance**0.5
-            trial.intervals["oracle"] = centre - reach, centre + reach
+            trial.intervals["oracle"] = float(centre - reach), float(centre + reach)
         return trial
 
 
@@ -191,7 +196,9 @@ class MaximinDesign:
 
     def trial(self, rng: np.random.Generator) -> Trial:
         conclusion, _ = run_in_memory(self.study, self.draw(rng), int(rng.integers(2**32)))
-        trial = Trial.of(conclusion.targets[0], self.truth_at(conclusion.maximin.ridge if conclusion.maximin else 0))
+        trial = Trial.of(
+            conclusion.targets[0], self.truth_at(conclusion.maximin.ridge if conclusion.maximin else 0)
+        )
         return replace(trial, intervals={"resampled": trial.intervals["guaranteed"]})
 
 
@@ -210,7 +217,9 @@ def design(
     n, h, t = patients or base.patients, agreeing or base.agreeing, base.shift if shift is None else shift
     if not base.sites / 2 < h <= base.sites:
         raise InputError(f"Of this design's {base.sites} sites, a majority must agree. Change --agreeing.")
-    return replace(base, label=f"{h} of {base.sites} agree, t = {t:g}, n = {n}", patients=n, agreeing=h, shift=t)
+    return replace(
+        base, label=f"{h} of {base.sites} agree, t = {t:g}, n = {n}", patients=n, agreeing=h, shift=t
+    )
 
 
 def consortium(
@@ -235,7 +244,9 @@ def consortium(
 def _study(analysis: object, logistic: bool, covariates: Sequence[object], **fields: object) -> Study:
     family = "logistic" if logistic else "gaussian"
     model = {"family": family, "outcome": {"column": "y"}, "covariates": covariates}
-    return Study.parse({"name": "Simulated consortium", "analysis": analysis, "model": model, **fields}, "The design")
+    return Study.parse(
+        {"name": "Simulated consortium", "analysis": analysis, "model": model, **fields}, "The design"
+    )
 
 
 def _numbers(count: int) -> list[dict[str, str]]:
@@ -263,7 +274,8 @@ def _correlated(rng: np.random.Generator, rows: int, terms: int) -> Floats:
 
 
 def _outcome(rng: np.random.Generator, predictor: Floats, logistic: bool) -> Floats:
-    return (rng.random(len(predictor)) < expit(predictor)) * 1.0 if logistic else rng.normal(predictor)
+    drawn = rng.random(len(predictor)) < expit(predictor) if logistic else rng.normal(predictor)
+    return np.asarray(drawn, dtype=float)
 
 
 def _unlabelled(x: Floats) -> Sample:
