@@ -16,7 +16,7 @@ from rifl.errors import InputError
 from rifl.inference import checks, inputs
 from rifl.inference.engine import infer
 from rifl.protocol.documents import Message, Name
-from rifl.protocol.study import AgreeOn, Alpha, Combination, Majority, SquaredNorm
+from rifl.protocol.study import AgreeOn, Alpha, Combination, Majority, SquaredNorm, Target
 from rifl.result import Result
 from rifl.tables.settings import Settings
 
@@ -28,7 +28,7 @@ class _Options(Message):
     name: Name
     sites: tuple[Name, ...]
     terms: tuple[Name, ...]
-    targets: tuple[Name | Combination | SquaredNorm, ...]
+    targets: tuple[Target, ...]
     majority: Majority
     agree_on: AgreeOn
     alpha: Alpha

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import linprog
+from scipy.special import chdtri
 
 from rifl.inference import guaranteed
 from rifl.inference.engine import infer
@@ -20,7 +22,7 @@ from tests.inference.consortia import (
     sets_of_at_least,
 )
 
-seeded = settings(derandomize=True, deadline=None, max_examples=50, database=None)
+seeded = settings(max_examples=50)
 WITH_CURVE = Extras(resamples=0, comparators=False)
 
 
@@ -106,13 +108,16 @@ def test_the_outer_bound_holds_the_exact_interval(evidence):
         assert outer.lower - 1e-9 <= inner.lower < inner.upper <= outer.upper + 1e-9
 
 
-def test_the_outer_bound_is_nearly_exact():
-    ratios = []
-    for seed in range(20):
-        evidence = consortium(seed, 18, off=5, shift=4)
-        exact, outer = first(evidence, HEADLINE).interval, without_search(evidence).interval
-        ratios.append((outer.upper - outer.lower) / (exact.upper - exact.lower))
-    assert 1 <= np.mean(ratios) < 1.03
+@pytest.mark.parametrize("seed", range(3))
+def test_the_outer_bound_is_as_tight_as_its_linear_programme(seed):
+    values = consortium(seed, 41, off=8, shift=6, spread=0).estimates[:, 0]
+    limit = chdtri(20, 0.005)
+    programmes = [
+        linprog(-values / 21, [(values - mean) ** 2], [limit], [np.ones(41)], [21], bounds=(0, 1))
+        for mean in np.arange(0, 2.5, 0.05)
+    ]
+    highest = max(-solved.fun for solved in programmes if solved.success) + 2.004654 / np.sqrt(21)
+    assert highest <= without_search(one_term(values, calibrated=False)).interval.upper < highest + 0.005
 
 
 @seeded
@@ -132,7 +137,6 @@ def test_the_interval_follows_units_and_shifts(evidence, scale, shift):
         assert back == pytest.approx(ends(before.interval), abs=1e-6)
 
 
-@settings(seeded, max_examples=20)
 @given(consortia((3, 30)), st.randoms())
 def test_nothing_depends_on_the_order_of_sites(evidence, random):
     order = random.sample(range(len(evidence.sites)), len(evidence.sites))

@@ -165,3 +165,9 @@ def test_a_site_copy_holds_nothing_of_another_site(values):
     assert not any(f'"s{site}"' in copy.model_dump_json() for site in (0, 2, 3, 4))
     assert (copy.comparators, copy.pairs, copy.groups, copy.heterogeneity) == ((), None, (), None)
     assert copy.resampled is None or copy.resampled.scores == ()
+
+
+def test_a_site_copy_has_no_estimate_that_pools_fewer_than_three():
+    assert first(one_term([0, 0.4, 30])).estimate == pytest.approx(0.2)
+    assert first(one_term([0, 0.4, 30])).for_site("s0").estimate is None
+    assert first(one_term([0, 0.4, 0.8])).for_site("s0").estimate == pytest.approx(0.4)

@@ -87,7 +87,7 @@ def test_a_bad_summary_names_its_site(field, entry, cause):
         ({"targets": 0}, "must be a list"),
         ({"targets": []}, "0 targets"),
         ({"targets": ["age"]}, "unknown term 'age'"),
-        ({"targets": [{"name": "nothing", "weights": {"x0": 0}}]}, "no term"),
+        ({"targets": [{"name": "nothing", "weights": {"x0": 0}}]}, "weight"),
         ({"agree_on": ["age"]}, "unknown term 'age'"),
         ({"majority": 5}, "there are 4"),
         ({"majority": 0.3}, "majority.share"),
@@ -101,7 +101,7 @@ def test_a_bad_call_names_its_cause(changes, message):
         rifl.combine(**arguments(**changes))
 
 
-@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@settings(max_examples=60)
 @given(st.integers(0, 10**6), st.sampled_from([1, 3, 6, 24]), st.sampled_from([None, 0.9, {"patients": 0.5}]))
 def test_wild_scales_give_a_finite_result(seed, sites, majority):
     random = np.random.default_rng(seed)

@@ -39,7 +39,7 @@ def largest_clique(votes: Bools) -> Ints:
         return np.arange(sites)
     if sites <= _NETWORKX_SITES:
         graph: nx.Graph[int] = nx.empty_graph(sites)
-        graph.add_edges_from(np.argwhere(np.triu(votes, 1)).tolist())
+        graph.add_edges_from((one, other) for one, other in np.argwhere(np.triu(votes, 1)).tolist())
         return np.array(min((sorted(c) for c in nx.find_cliques(graph)), key=lambda c: (-len(c), c)))
     conflicts, space = conflicts_of(votes), workspace(sites)
     best, too_large = np.zeros(1, np.int64), sites

@@ -12,8 +12,8 @@ from rifl.inference.results import Comparator, Heterogeneity, Method
 from rifl.inference.votes import Ballot, distance_z
 
 _BOOTSTRAP_DRAWS = 500
-_GRID = np.linspace(0, 1, 41)
-_ZOOMS = 7
+_GRID = np.linspace(0, 1, 65)
+_ZOOMS = 8
 
 
 def compare(estimates: Estimates, ballot: Ballot, seed: int) -> tuple[Comparator, ...]:
@@ -86,18 +86,23 @@ def dersimonian_laird(values: Floats, variances: Floats) -> float:
 def reml(values: Floats, variances: Floats) -> float:
     """The between-site variance that maximises the restricted likelihood.
 
-    The likelihood can have several peaks, so a grid on log(1 + tau2 / least variance) is refined.
+    That can have several peaks. A grid on log(1 + tau2 / least variance) finds the highest, and finer
+    grids then find where its slope turns.
     """
     least, gaps = variances.min(), values - values[variances.argmin()]
     low, high = 0.0, math.log1p((2 * np.ptp(values) ** 2 + variances.max()) / least)
-    for _ in range(_ZOOMS):
+    for zoom in range(_ZOOMS):
         grid = low + (high - low) * _GRID
         precisions = 1 / (variances + least * np.expm1(grid)[:, None])
         total = precisions.sum(axis=1)
-        residuals = gaps - (precisions @ gaps / total)[:, None]
-        best = int(((precisions * residuals**2 - np.log(precisions)).sum(axis=1) + np.log(total)).argmin())
-        low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    return float(least * math.expm1(grid[best]))
+        shares = precisions / total[:, None]
+        squares = precisions * (gaps - (shares @ gaps)[:, None]) ** 2
+        if zoom == 0:
+            best = int(((squares - np.log(precisions)).sum(axis=1) + np.log(total)).argmin())
+        else:
+            best = int(np.append((shares * (squares + shares)).sum(axis=1)[:-1] > 1, False).argmin())
+        low, high = grid[max(best - 1, 0)], grid[min(best + (zoom == 0), len(grid) - 1)]
+    return float(least * math.expm1(high))
 
 
 def median(estimates: Estimates, seed: int) -> tuple[float, float]:

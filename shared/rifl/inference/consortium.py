@@ -112,6 +112,13 @@ class Consortium:
                 )
         return tuple(sorted({self.terms.index(term) for term in terms}))
 
+    def covariances_of(self, columns: tuple[int, ...]) -> Floats:
+        return self.covariances[:, columns][:, :, columns]
+
+    def outside_count(self, columns: tuple[int, ...]) -> Bools:
+        """The sites that are ineligible for a target on these terms."""
+        return np.asarray(self.ineligible[:, columns].any(axis=1))
+
     def estimate(self, target: Estimand) -> Estimates:
         kind: Kind
         if isinstance(target, SquaredNorm):
@@ -124,8 +131,8 @@ class Consortium:
         if not columns:
             raise InputError(f"The target {target.name!r} rests on no term; give it one.")
         rows = np.flatnonzero(self.available[:, columns].all(axis=1))
-        estimates = self.estimates[np.ix_(rows, columns)]
-        covariances = self.covariances[np.ix_(rows, columns, columns)]
+        estimates = self.estimates[:, columns][rows]
+        covariances = self.covariances_of(columns)[rows]
         if isinstance(target, SquaredNorm):
             values, variances = _squared_norms(estimates, covariances)
             weights = 1 / np.trace(covariances, axis1=1, axis2=2)

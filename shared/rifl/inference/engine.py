@@ -1,7 +1,8 @@
 """The entry point: evidence in, one result for each target out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -72,47 +73,56 @@ class _Inference:
         self.columns = () if alone else study.shared_columns
 
     def result(self) -> Target:
-        study, estimates, quota, extras = self.study, self.estimates, self.quota, self.study.extras
+        study, estimates, quota = self.study, self.estimates, self.quota
         about = partial(
             Target, name=estimates.name, kind=estimates.kind, alpha=study.alpha, counts=self.counts
         )
         if quota is None:
-            return about(status="too_few_sites", sites=self._standings([{}] * len(self.names)))
+            return about(status="too_few_sites", sites=self._standings({}))
 
         tests = study.vector_tests(self.columns) if self.columns else None
         plausibility = Plausibility(estimates, tests, self.consortium.calibrated[estimates.rows], study.alpha)
         hull, curve = self._hull_and_curve(plausibility, quota)
         profiles = Profiles(self.consortium, estimates, self.columns, study.alpha)
         core = profiles.core(quota)
-        consensus = profiles.consensus(core)
-        resampling = self._resample()
-        details: dict[str, object] = {}
+        details: dict[str, Any] = {}  # of the target
+        by_site: dict[str, Sequence[Any]] = {"weight": (estimates.weights / estimates.weights.sum()).tolist()}
+
         if hull is not None:
-            estimate = float(estimates.pool(unswayed(estimates.weights * consensus))[0])
-            interval = Interval(**self._ends(hull.lower, hull.upper))
-            estimate = min(max(estimate, interval.lower), interval.upper)
-            details |= {"interval": interval, "estimate": estimate, "exact": hull.exact}
-        if extras.comparators:
+            consensus = profiles.consensus(core)
+            details |= self._headline(hull, consensus)
+            if study.extras.diagnostics:
+                by_site["plausible"] = plausibility.possible_members(quota).tolist()
+                by_site["departs_on"] = profiles.departs_on(consensus)
+        elif study.extras.diagnostics:
+            by_site["plausible"] = [False] * len(core)
+            groups = profiles.groups(plausibility.compatible(len(core)), plausibility.passes)
+            details["groups"] = tuple(map(self._group, groups))
+            details["terms_at_fault"] = profiles.terms_at_fault(core)
+        if resampling := self._resample():
+            details["resampled"], by_site["score"] = self._resampled(resampling), resampling.scores.tolist()
+        if study.extras.comparators:
             details["comparators"] = comparators.compare(estimates, self._ballot, study.seed)
             details["heterogeneity"] = comparators.heterogeneity(estimates.values, estimates.variances)
-        if extras.diagnostics:
-            nobody = np.zeros(len(core), bool)
-            possible = nobody if hull is None else plausibility.possible_members(quota)
-            departures = [()] * len(core) if hull is None else profiles.departs_on(consensus)
-            details["sites"] = self._standings(self._diagnoses(possible, departures, resampling))
-            details["pairs"] = self._pairs()
-            if hull is None:
-                groups = profiles.groups(plausibility.compatible(len(core)), plausibility.passes)
-                details["groups"] = tuple(map(self._group, groups))
-                details["terms_at_fault"] = profiles.terms_at_fault(core)
         return about(
             status="no_majority" if hull is None else "ok",
             screened_on=tuple(self.consortium.terms[column] for column in tests.columns) if tests else (),
-            resampled=resampling and self._resampled(resampling),
             curve=curve,
             tipping_point=next((point.may_differ for point in curve if 0.0 not in point), None),
+            sites=self._standings(by_site),
+            pairs=self._pairs() if study.extras.diagnostics else None,
             **details,
         )
+
+    def _headline(self, hull: Hull, consensus: Bools) -> dict[str, Any]:
+        interval = Interval(**self._ends(hull.lower, hull.upper))
+        pooled = float(self.estimates.pool(unswayed(self.estimates.weights * consensus))[0])
+        return {
+            "interval": interval,
+            "exact": hull.exact,
+            "estimate": min(max(pooled, interval.lower), interval.upper),
+            "pooled_sites": int(consensus.sum()),
+        }
 
     def _hull_and_curve(
         self, plausibility: Plausibility, quota: majority.Quota
@@ -171,22 +181,16 @@ class _Inference:
             undecided=resampling.undecided,
         )
 
-    def _diagnoses(
-        self, possible: Bools, departures: Sequence[tuple[str, ...]], resampling: Resampling | None
-    ) -> list[dict[str, object]]:
-        weights = (self.estimates.weights / self.estimates.weights.sum()).tolist()
-        scores = [None] * len(weights) if resampling is None else resampling.scores.tolist()
-        rows = zip(weights, scores, possible.tolist(), departures, strict=True)
-        return [dict(zip(("weight", "score", "plausible", "departs_on"), row, strict=True)) for row in rows]
-
-    def _standings(self, diagnoses: Sequence[dict[str, object]]) -> tuple[Standing, ...]:
-        values, errors = self.estimates.values.tolist(), np.sqrt(self.estimates.variances).tolist()
-        ineligible = self.consortium.ineligible[:, self.estimates.columns].any(axis=1)
+    def _standings(self, by_site: Mapping[str, Sequence[Any]]) -> tuple[Standing, ...]:
+        """`by_site` holds further fields, each with one value for each contributor."""
+        errors = np.sqrt(self.estimates.variances)
+        fields = {"estimate": self.estimates.values.tolist(), "se": errors.tolist(), **by_site}
+        ineligible = self.consortium.outside_count(self.estimates.columns)
         return tuple(
             Standing(name=self.consortium.sites[row], status="ineligible" if ineligible[row] else "missing")
             if place is None
             else Standing(
-                name=self.names[place], estimate=values[place], se=errors[place], **diagnoses[place]
+                name=self.names[place], **{field: values[place] for field, values in fields.items()}
             )
             for row, place in zip(self.consortium.roster, self._places, strict=True)
         )

@@ -72,7 +72,8 @@ class Plausibility:
         self._variances = np.maximum(own, 1 / MOST_PRECISE)
         weights = estimates.weights / np.sort(estimates.weights)[count // 2]
         self._weights = np.minimum(weights, MOST_PRECISE)
-        self._covariance, self._overlap = np.zeros((0, 0)), None
+        self._covariance = np.zeros((0, 0))
+        self._overlap: Floats | None = None
         self._precisions = 1 / self._variances
         if estimates.shared is not None:
             self._allow_for(estimates.shared / self._unit**2)

@@ -47,7 +47,7 @@ def agreeing(majority: Majority, sites: int, left_out: int) -> int:
 
 def count(consortium: Consortium, estimates: Estimates, majority: Majority) -> tuple[Counts, Quota | None]:
     """The quota is None when too few sites contribute to say anything."""
-    eligible = ~consortium.ineligible[:, estimates.columns].any(axis=1)
+    eligible = ~consortium.outside_count(estimates.columns)
     roster, contributing = len(eligible), len(estimates.rows)
     ineligible = roster - int(eligible.sum())
     missing = roster - ineligible - contributing

@@ -56,7 +56,7 @@ def resample(estimates: Estimates, ballot: Ballot, size: int, resamples: int, se
         chances = (ndtr(reach - statistics) - ndtr(-reach - statistics)).prod(axis=0)
         verdicts, selected = _vote(chances, sites, size, among, key, node_budget(sites), space)
         kept = verdicts != NO
-        return _Kept(among[kept], selected[kept], np.count_nonzero(verdicts == UNDECIDED))
+        return _Kept(among[kept], selected[kept], int((verdicts == UNDECIDED).sum()))
 
     every, needed, last = np.arange(resamples), -(-resamples // _KEEP_ONE_IN), len(RHOS) - 1
     step = bisect_left(
@@ -78,12 +78,12 @@ def resample(estimates: Estimates, ballot: Ballot, size: int, resamples: int, se
     centres, errors = estimates.pool(selected / estimates.own_variances)
     margins = -ndtri((ballot.alpha - nu) / 2) * errors
     lower, upper = float((centres - margins).min()), float((centres + margins).max())
-    return Resampling(lower, upper, RHOS[step], selected.mean(axis=0), len(selected), int(kept.undecided))
+    return Resampling(lower, upper, RHOS[step], selected.mean(axis=0), len(selected), kept.undecided)
 
 
 @compiled
 def _uniform(key: np.uint64, counter: int) -> float:
-    """Output number `counter` of SplitMix64 (Steele, Lea and Flood, 2014), in [0, 1)."""
+    """Output number `counter` of SplitMix64 , in [0, 1)."""
     bits = key + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -130,6 +130,8 @@ class Target(Record):
     """This interval's own level: less than the study's when intervals are simultaneous."""
     estimate: float | None = None
     """The pool of the best-fitting majority. It lies in `interval`, which need not be centred on it."""
+    pooled_sites: int | None = None
+    """How many sites `estimate` pools."""
     interval: Interval | None = None
     """The guaranteed interval."""
     exact: bool = True
@@ -165,13 +167,15 @@ class Target(Record):
             resamples=self.resampled.resamples,
             undecided=self.resampled.undecided,
         )
+        # A pool of one or two would give another site's estimate away.
+        too_few = self.pooled_sites is not None and self.pooled_sites < 3
         return Target(
             name=self.name,
             status=self.status,
             kind=self.kind,
             null=self.null,
             alpha=self.alpha,
-            estimate=self.estimate,
+            estimate=None if too_few else self.estimate,
             interval=self.interval,
             exact=self.exact,
             screened_on=self.screened_on,

@@ -45,7 +45,7 @@ def distance_z(consortium: Consortium, columns: tuple[int, ...]) -> Floats:
     else:
         every = range(len(consortium.sites))
         estimates, given = consortium.estimates[:, columns], consortium.available[:, columns]
-        covariances = consortium.covariances[np.ix_(every, columns, columns)]
+        covariances = np.ascontiguousarray(consortium.covariances_of(columns))
         distances, spread = np.empty((2, len(every), len(every)))
         for site in every:
             gaps = (estimates - estimates[site]) * (given & given[site])

@@ -49,7 +49,7 @@ def vector_tests(consortium: Consortium, columns: tuple[int, ...]) -> VectorTest
     if consortium.distances is not None or given.any(axis=1).sum() < 2 or sites**2 * terms**3 > _MOST_WORK:
         return None
     estimates = consortium.estimates[:, columns]
-    covariances = consortium.covariances[np.ix_(range(sites), columns, columns)]
+    covariances = consortium.covariances_of(columns)
     variances = consortium.variances[:, columns]
     units = np.sqrt(_middle(variances, given))
     estimates = np.where(given, (estimates - _middle(estimates, given)) / units, 0.0)
@@ -61,8 +61,8 @@ def vector_tests(consortium: Consortium, columns: tuple[int, ...]) -> VectorTest
 
     border = np.concatenate([np.eye(terms) * given[:, :, None], estimates[:, :, None]], axis=2)
     summands = border.transpose(0, 2, 1) @ np.linalg.solve(covariances, border)
-    arrays = (np.ascontiguousarray(array) for array in (estimates, covariances, given))
-    statistics, common = _pair_statistics(*arrays), given.astype(float) @ given.T
+    statistics = _pair_statistics(estimates.copy(), covariances.copy(), given.copy())  # in C order
+    common = given.astype(float) @ given.T
     pair_p = np.where(common > 0, chdtrc(np.maximum(common, 1), statistics), np.nan)
 
     @cache
