@@ -16,7 +16,7 @@ def planned(label, shift, **options):
 
 
 def small_sites(name, rows=SMALL_SITES, **options):
-    """31 of 60 hospitals agree. The others are large and far off, so that the interval cannot lean on them."""
+    """31 of 60 hospitals agree. The others are large and far off, so the interval cannot lean on them."""
     for exposed, effect, terms in rows:
         label = (
             f"{name}; {f'{exposed:.0%} exposed' if exposed else 'continuous'}, effect {effect}, {terms} terms"

@@ -158,11 +158,11 @@ def _events(sample: Sample, family: Family, n: int, fewest: int) -> int | None:
     if family == "gaussian":
         return None
     if family == "poisson":
-        return round(sample.y.sum())
+        return round(float(sample.y.sum()))
     with_event = disclosure.patients(sample, sample.y > 0)
     if 0 < n - with_event < fewest:
         return None
-    return round(sample.y.sum()) if family == "cox" else with_event
+    return round(float(sample.y.sum())) if family == "cox" else with_event
 
 
 def _weight(model: Model, summary: RegressionSummary) -> float:

@@ -52,7 +52,7 @@ class Cox:
             centred = np.subtract(sample.x[rows], centre, order="C")
             self.x[position[rows]] = centred
             squares += np.einsum("ij,ij->j", centred, centred)
-        self._spread = np.sqrt(squares / n)
+        self._spread: Floats = np.sqrt(squares / n)
         self.start, self.size = np.zeros(p), float(self.weights.sum(where=self.event))
 
     def spread(self, information: Floats) -> Floats:

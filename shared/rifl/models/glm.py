@@ -134,7 +134,7 @@ class Glm:
             influence, residual = inverse @ rows.z, rows.residual
             if jackknife:
                 leverage = _leverage(rows, influence)
-                pearson += residual @ (residual / np.maximum(rows.variance, 1e-8 * self.size / n))
+                pearson += float(residual @ (residual / np.maximum(rows.variance, 1e-8 * self.size / n)))
                 residual = residual / (1 - LEVERAGE * leverage)
                 share = np.minimum(FEW * leverage, rows.variance)
                 if self.family == "gaussian":  # a handful of patients' variance has the heavy tails of t
@@ -155,7 +155,7 @@ class Glm:
             influence = inverse @ (z.mT @ residual.reshape(*members.shape, 1))
             if jackknife:  # Mancl and DeRouen: one Newton step towards the fit without the cluster
                 own = z.mT @ (z * variance.reshape(*members.shape, 1))
-                influence = np.linalg.solve(np.eye(len(coef)) - LEVERAGE * inverse @ own, influence)
+                influence[:] = np.linalg.solve(np.eye(len(coef)) - LEVERAGE * inverse @ own, influence)
             total += influence[..., 0].T @ influence[..., 0]
         return total
 
@@ -174,13 +174,13 @@ class LeastSquares(Glm):
 
     def at(self, coef: Floats) -> Point:
         _, score, information = self._first
-        return Point(coef @ (score - information @ coef / 2), score - information @ coef, information)
+        return Point(float(coef @ (score - information @ coef / 2)), score - information @ coef, information)
 
     def dispersion(self, coef: Floats, rank: int) -> float:
         share = 1 - 2 * self.at(coef).loglik / self.size  # of the outcome's squares, left unexplained
         if share < 1e-4:  # too small to be found by subtraction
             share = (
-                sum(rows.residual @ (rows.residual / rows.variance) for rows in self._blocks(coef))
+                sum(float(rows.residual @ (rows.residual / rows.variance)) for rows in self._blocks(coef))
                 / self.size
             )
         if len(self.y) <= rank or share < 1e-20:

@@ -46,10 +46,10 @@ class Residuals:
         """
         x, risk, events = self.model.x, self.risk, self.risk * self.exposure
         patient = np.arange(len(x)) if patient is None else patient[self.model.order]
-        squares = 0.0
+        squares = np.zeros(patient.max() + 1)
         for direction in root.T:
             column = x @ direction
-            squares = squares + np.bincount(patient, self._expected(column, self._mean(column))) ** 2
+            squares += np.bincount(patient, self._expected(column, self._mean(column))) ** 2
         q = (squares / np.maximum(np.bincount(patient, events), 1e-12) ** 2)[patient]
 
         # On a row, E is `entered` plus risk times the baseline hazard so far.

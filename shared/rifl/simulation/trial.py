@@ -30,7 +30,7 @@ class Trial:
             "median": target.comparator("median"),
             "pooled": target.comparator("fixed"),
         }
-        intervals = {method: ends and (ends.lower, ends.upper) for method, ends in found.items()}
+        intervals = {method: (ends.lower, ends.upper) if ends else None for method, ends in found.items()}
         known = [
             (s.weight, s.estimate, s.se) for s in target.sites if s.name in agreeing and s.weight and s.se
         ]
