@@ -143,6 +143,11 @@ class Outcome(_Part):
     """Plausible values of a measured or counted outcome, or of follow-up time."""
 
     @property
+    def values(self) -> tuple[str, str]:
+        """What stands for 0 and for 1."""
+        return self.non_event_value, self.event_value
+
+    @property
     def dates(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.start_date, self.end_date)))
 

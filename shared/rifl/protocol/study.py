@@ -240,7 +240,7 @@ class Study(Message):
             require_known("agree_on", self.agree_on, terms, "term")
 
     def _require_sites(self, sites: tuple[str, ...]) -> None:
-        named = {"analysis.target_site": [self.target_site], "majority.sizes": list(self.majority.sizes)}
+        named = {"analysis.target_site": (self.target_site,), "majority.sizes": (*self.majority.sizes,)}
         for field, names in named.items():
             if strangers := [name for name in names if name and name not in sites]:
                 raise ValueError(f"{field}: {strangers[0]!r} is not in `sites`; add it there")

@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from rifl.errors import InputError
-from rifl.tables.request import HEADER_ROWS, Batch, Request, fold, shown
+from rifl.tables.request import HEADER_ROWS, Batch, Batches, Request, fold, shown
 
 BATCH_CELLS = 2**21
 
 
-def read_parquet(path: Path, request: Request) -> Iterator[Batch]:
+def read_parquet(path: Path, request: Request) -> Batches:
     table = pl.scan_parquet(path, glob=False)
     header = table.collect_schema().names()
     positions = request.locate(header)
@@ -25,7 +25,7 @@ def read_parquet(path: Path, request: Request) -> Iterator[Batch]:
         done += frame.height
 
 
-def read_statistical(path: Path, request: Request) -> Iterator[Batch]:
+def read_statistical(path: Path, request: Request) -> Batches:
     import pyreadstat
 
     readers = {".sas7bdat": "read_sas7bdat", ".xpt": "read_xport", ".dta": "read_dta"}
@@ -45,7 +45,7 @@ def read_statistical(path: Path, request: Request) -> Iterator[Batch]:
     yield _numbered(frame, local, 0)
 
 
-def read_spreadsheet(path: Path, request: Request) -> Iterator[Batch]:
+def read_spreadsheet(path: Path, request: Request) -> Batches:
     import fastexcel
 
     def load(sheet: str, dtypes: fastexcel.DType) -> pl.DataFrame:

@@ -10,14 +10,15 @@ from rifl.tables.settings import MISSING, Settings
 
 Meaning = TypeVar("Meaning")
 
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,3})?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 TRUTH = {"true": Decimal(1), "false": Decimal(0)}
 
 
 def loosely(text: str) -> Decimal | str:
     """The same for `1`, `1.0` and `TRUE`, and for `Male` and `MALE`."""
-    folded = fold(text)
-    return Decimal(folded.replace(",", ".")) if _NUMBER.fullmatch(folded) else TRUTH.get(folded, folded)
+    if _NUMBER.fullmatch(text := text.strip()):
+        return Decimal(text.replace(",", "."))
+    return TRUTH.get(folded := fold(text), folded)
 
 
 class Lookup(Generic[Meaning]):

@@ -6,6 +6,7 @@ when it skips columns, so any other block goes to the `csv` module, which also k
 
 import csv
 import io
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -16,15 +17,15 @@ import numpy as np
 import polars as pl
 
 from rifl.errors import InputError
-from rifl.tables.request import HEADER_ROWS, Batch, Request
+from rifl.tables.request import HEADER_ROWS, Batch, Batches, Request
 
-BLOCK = 2**22
+BLOCK = 2**21  # characters; a wide table's blocks are longer
 SEPARATORS = (",", ";", "\t", "|")
-# A few accents among many digits cannot tell one code page from another, so only the commonest is offered.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+# In order of preference. A few accents among many digits cannot tell code pages apart, so there is one.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
-def read_delimited(path: Path, request: Request) -> Iterator[Batch]:
+def read_delimited(path: Path, request: Request) -> Batches:
     origin, settings = request.origin, request.settings
     origin.unit = "line"
     encoding = settings.encoding or _detect(path)
@@ -35,8 +36,8 @@ def read_delimited(path: Path, request: Request) -> Iterator[Batch]:
         separators = [settings.separator] if settings.separator else SEPARATORS
         (origin.separator, line), header = request.find_header(_candidates(head, separators))
         parser = _Parser(request, header, line)
-        yield parser.parse("".join(head[line:]) + _block(stream), stream)
-        while text := _block(stream):
+        yield parser.parse("".join(head[line:]) + _block(stream, BLOCK // 8), stream)
+        while text := _block(stream, max(BLOCK, BLOCK * len(header) // 500)):
             yield parser.parse(text, stream)
 
 
@@ -44,12 +45,12 @@ def _detect(path: Path) -> str:
     with path.open("rb") as file:
         head = file.read(2**18)
     whole_lines = head.rpartition(b"\n")[0] or head
-    match = charset_normalizer.from_bytes(whole_lines, cp_isolation=ENCODINGS, threshold=1).best()
-    return match.encoding if match else "utf_8"
+    possible = charset_normalizer.from_bytes(whole_lines, cp_isolation=ENCODINGS, threshold=math.inf)
+    return min((match.encoding for match in possible), key=ENCODINGS.index, default="utf_8")
 
 
-def _block(stream: TextIO) -> str:
-    return stream.read(BLOCK) + stream.readline()
+def _block(stream: TextIO, size: int) -> str:
+    return stream.read(size) + stream.readline()
 
 
 def _candidates(head: list[str], separators: Sequence[str]) -> Iterator[tuple[tuple[str, int], list[str]]]:
@@ -67,6 +68,8 @@ class _Parser:
         self.origin = request.origin
         self.skipped = frozenset(request.settings.skip_lines)
         self.positions = request.locate(header)
+        as_text = {at for name, at in self.positions.items() if name not in request.numeric}
+        self.numeric = set(self.positions.values()) - as_text
         self.separator = self.origin.separator
         self.line = line  # the last that was read
         self.named = max(position for position, name in enumerate(header, start=1) if name.strip())
@@ -90,17 +93,11 @@ class _Parser:
         count = len(marks) // len(row)
         if not data or self.width > self.named or marks != row * count:
             return None
-        try:
-            frame = pl.read_csv(
-                data,
-                has_header=False,
-                separator=self.separator,
-                schema=dict.fromkeys(map(str, range(self.width)), pl.String),
-                columns=sorted(set(self.positions.values())),
-            )
-        except pl.exceptions.PolarsError:
-            return None
-        if frame.height != count:
+        # Parsing numbers here is quicker, until a block holds one that is not plain.
+        frame = self._frame(data, self.numeric) if self.numeric and self.origin.decimal == "." else None
+        if frame is None:
+            frame = self._frame(data, set())
+        if frame is None or frame.height != count:
             return None
         lines = np.arange(self.line + 1, self.line + count + 1)
         self.line += count
@@ -112,8 +109,21 @@ class _Parser:
         columns = frame.to_dict()
         return Batch(lines, {name: columns[str(position)] for name, position in self.positions.items()})
 
+    def _frame(self, data: bytes, numeric: set[int]) -> pl.DataFrame | None:
+        schema = {str(at): pl.Float64() if at in numeric else pl.String() for at in range(self.width)}
+        columns = sorted(set(self.positions.values()))
+        try:
+            return pl.read_csv(
+                data, has_header=False, separator=self.separator, schema=schema, columns=columns
+            )
+        except pl.exceptions.PolarsError:
+            self.numeric = set()
+            return None
+
     def _empty_rows(self, frame: pl.DataFrame, text: str) -> list[int]:
-        suspects = ((frame.to_series().fill_null("") < "!").arg_true()).to_list()  # empty, or led by a space
+        cells = frame.to_series()
+        blank = cells.is_null() | (cells < "!") if cells.dtype == pl.String else cells.is_null()
+        suspects = blank.arg_true().to_list()  # empty, or led by a space
         rows = text.split("\n") if suspects else []
         return [row for row in suspects if not rows[row].strip(f'{self.separator} \t"')]
 

@@ -1,7 +1,7 @@
 """Cells to numbers. A table has one decimal mark; where its cells do not show which, its owner must."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -28,21 +28,35 @@ class NumberReader:
         self.origin = origin
         self.settings = settings
         self.codebook = codebook
-        self.mark: str | None = settings.decimal
+        origin.decimal = settings.decimal
 
-    def read(self, batch: Batch, names: Sequence[str]) -> Mapping[str, Floats]:
+    def read(self, batch: Batch, names: Sequence[str]) -> dict[str, Floats]:
         """NaN is a missing value."""
-        columns: dict[str, Floats] = {}
-        written = []
+        if not len(batch.lines):
+            return {}
+        typed, written = {}, {}
         for name in names:
             cells = batch.cells[name]
-            if (dtype := cells.dtype) == pl.Float64 or dtype.is_integer() or dtype.is_decimal():
-                columns[name] = self._recode(cells.cast(pl.Float64).to_numpy(), name, batch.lines)
+            if isinstance(dtype := cells.dtype, pl.Float64):
+                typed[name] = cells
+            elif dtype.is_integer():
+                typed[name] = cells.cast(pl.Float64)
             else:  # single precision too, so that its 0.1 is 0.1
-                written.append(name)
-        if written and len(batch.lines):
-            cells = pl.concat([as_text(batch.cells[name]) for name in written], rechunk=False)
-            columns |= self._parse(cells, written, batch.lines)
+                written[name] = as_text(cells)
+        columns = self._parse(pl.concat(written.values()), list(written), batch.lines) if written else {}
+        if typed:
+            columns |= self._split(pl.concat(typed.values()).to_numpy(), list(typed), batch.lines)
+        return columns
+
+    def _split(self, values: Floats, names: list[str], lines: Ints) -> dict[str, Floats]:
+        table = values.reshape(len(names), -1)
+        if (infinite := np.isinf(table)).any():
+            column, row = np.argwhere(infinite)[0]
+            place = self.origin.at(lines[row], names[column])
+            raise InputError(f"{place} is infinite. Correct the cell, or leave it empty.")
+        columns = dict(zip(names, table, strict=True))
+        if self.settings.codes or self.settings.missing or self.settings.multiply or self.origin.labels:
+            return {name: self._recode(raw, name) for name, raw in columns.items()}
         return columns
 
     def _parse(self, cells: pl.Series, names: list[str], lines: Ints) -> dict[str, Floats]:
@@ -51,24 +65,23 @@ class NumberReader:
 
         parsed = cells.cast(pl.Float64, strict=False)
         plain = parsed.null_count() == cells.null_count()
-        if self.mark is None and (doubtful := self._find_mark(cells, plain)) is not None:
+        if self.origin.decimal is None and (doubtful := self._find_mark(cells)) is not None:
             raise InputError(
                 f"{place(doubtful)}: the mark in {shown(cells[doubtful])} may part decimals or thousands, "
                 'and no other cell shows which. Set `decimal = "."` or `decimal = ","`.'
             )
         values = parsed.to_numpy(writable=True)
         unread = np.empty(0, np.int64)
-        if self.mark == "," or not plain:
+        if self.origin.decimal == "," or not plain:
             odd = parsed.is_null() & cells.is_not_null()
-            if self.mark == ",":
+            if self.origin.decimal == ",":
                 odd |= cells.str.contains(".", literal=True)
             unread = odd.arg_true().to_numpy()
             tidy = self._tidy(cells.gather(unread)).cast(pl.Float64, strict=False)
             values[unread] = tidy.to_numpy()
             unread = unread[tidy.is_null().to_numpy()]
 
-        table = values.reshape(len(names), -1)
-        columns = {name: self._recode(row, name, lines) for name, row in zip(names, table, strict=True)}
+        columns = self._split(values, names, lines)
         ends = np.searchsorted(unread, np.arange(1, len(names)) * len(lines))
         for name, indices in zip(names, np.split(unread, ends), strict=True) if len(unread) else ():
             if len(indices):
@@ -79,26 +92,27 @@ class NumberReader:
                 columns[name][indices % len(lines)] = words.replace_strict(meanings).to_numpy()
         return columns
 
-    def _find_mark(self, cells: pl.Series, plain: bool) -> int | None:
+    def _find_mark(self, cells: pl.Series) -> int | None:
         """Settle the mark if the cells show it. If not, the first cell that depends on it."""
-        if plain and self.origin.separator in (",", ""):
-            # Points that a comma-separated or typed file holds are decimal, if nothing says otherwise.
-            self.mark = "." if cells.head(1000).str.contains(".", literal=True).any() else None
+        marks = [mark for mark in ",." if cells.str.contains(mark, literal=True).any()]
+        if "," not in marks and self.origin.separator == ",":
+            self.origin.decimal = "."
             return None
         doubtful = None
-        for mark in "." if plain else ",.":
+        for mark in marks:
             marked = cells.str.contains(rf"^\s*[+−-]?[\d\s'{_OTHER[mark]}]*[{mark}]\d+([eE][+-]?\d+)?\s*$")
             unclear = marked & cells.str.contains(_either_way(mark))
             if marked.sum() > unclear.sum():
-                self.mark = mark
+                self.origin.decimal = mark
                 return None
-            if doubtful is None and unclear.any() and (mark == "," or self.origin.separator not in (",", "")):
+            # In a typed file, a point is decimal unless something says otherwise.
+            if doubtful is None and unclear.any() and (mark == "," or self.origin.separator):
                 doubtful = unclear.arg_true()[0]
         return doubtful
 
     def _tidy(self, cells: pl.Series) -> pl.Series:
         """Spell numbers as Python does. A cell with the wrong mark becomes null."""
-        mark = self.mark or "."
+        mark = self.origin.decimal or "."
         other = _OTHER[mark]
         cell = pl.first()
         if (cells.str.len_bytes() != cells.str.len_chars()).any():
@@ -122,12 +136,14 @@ class NumberReader:
         word = word.strip()
         meaning = self.codebook.codes(name).get(word)
         if meaning is None and not self.codebook.missing.get(word) and word.lower() not in TRUTH:
-            remedy = "Correct the cell, or say what it means under `missing` or `codes`"
             if isinstance(loosely(word), Decimal):
-                remedy = f"The decimal mark was taken to be {self.mark!r}. Use one mark, or set `decimal`"
+                raise InputError(
+                    f"{place}: {shown(word)} does not suit the decimal mark {self.origin.decimal or '.'!r}. "
+                    "Write every number in one way, or set `decimal`."
+                )
             raise InputError(
-                f"{place}: {shown(word)} is not a number. {remedy}. "
-                f"If the {self.origin.unit} is not data, remove it or list it in `skip_lines`."
+                f"{place}: {shown(word)} is not a number. Correct it, or say what it means under `missing` "
+                f"or `codes`. If the {self.origin.unit} is not data, remove it or list it in `skip_lines`."
             )
         return self._number(word if meaning is None else meaning, name) * self.codebook.factor(name)
 
@@ -138,15 +154,12 @@ class NumberReader:
             return float(number)
         raise InputError(f"{name} is a number here, but its `codes` give {shown(meaning)}. Give a number.")
 
-    def _recode(self, raw: Floats, name: str, lines: Ints) -> Floats:
+    def _recode(self, raw: Floats, name: str) -> Floats:
         """Apply the owner's codes, and value labels, to cells that are numbers."""
-        if (infinite := np.isinf(raw)).any():
-            place = self.origin.at(lines[infinite.argmax()], name)
-            raise InputError(f"{place} is infinite. Correct the cell, or leave it empty.")
         codes = self.codebook.codes(name)
         meanings = {**self._relabelled(name), **dict.fromkeys(self.settings.missing, ""), **codes.exact}
         factor = self.codebook.factor(name)
-        values = raw * factor if meanings or factor != 1 else raw
+        values = raw * factor
         for code, meaning in meanings.items():
             if isinstance(number := loosely(code), Decimal) and (found := raw == float(number)).any():
                 values[found] = self._number(meaning, name) * factor

@@ -2,14 +2,15 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rifl.arrays import Floats
 from rifl.errors import InputError
@@ -19,7 +20,7 @@ from rifl.tables.codes import Codebook
 from rifl.tables.database import read_database
 from rifl.tables.delimited import read_delimited
 from rifl.tables.numbers import NumberReader, as_text
-from rifl.tables.request import Batch, Origin, Request
+from rifl.tables.request import Batch, Batches, Origin, Request
 from rifl.tables.settings import Settings
 from rifl.tables.table import Table, Text
 
@@ -45,14 +46,14 @@ def read_table(
     try:
         with path.open("rb") as file, ThreadPoolExecutor(1) as aside:
             hashing = aside.submit(hashlib.file_digest, file, "sha256") if digest else None
-            table = _collect(reader(path, request), request, numbers, text)
+            table = _collect(_ahead(reader(path, request)), request, numbers, text)
             request.origin.digest = hashing.result().hexdigest() if hashing else ""
             return table
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
     except UnicodeError as error:
         raise InputError(f"Cannot decode {path}: {error}. Set `encoding`, or save it as UTF-8.") from None
-    except pl.exceptions.PolarsError as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"Cannot read {path}: {cause}. Export it again, as numbers, text and dates."
@@ -84,26 +85,33 @@ def _request(
     return Request(Origin(name), settings or Settings(), [*text, *numbers], optional, {*numbers} - {*text})
 
 
-def _collect(
-    batches: Iterator[Batch], request: Request, numbers: Sequence[str], text: Sequence[str]
-) -> Table:
+def _ahead(batches: Batches) -> Batches:
+    """Read each batch while the last is converted. The first settles how numbers are written."""
+    with closing(batches), ThreadPoolExecutor(1) as aside:
+        yield next(batches)
+        coming = aside.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = aside.submit(next, batches, None)
+            yield batch
+
+
+def _collect(batches: Batches, request: Request, numbers: Sequence[str], text: Sequence[str]) -> Table:
     origin, settings = request.origin, request.settings
     codebook = Codebook(settings)
     reader = NumberReader(origin, settings, codebook)
     dictionary = _Dictionary()
-    # Buffers grow in place, where joining arrays at the end would hold every column twice.
-    lines = bytearray()
-    buffers: dict[str, bytearray] = defaultdict(bytearray)
-    with closing(cast(Generator[Batch], batches)):
+    lines = _Buffer(np.int64)
+    buffers = {name: _Buffer(np.float64) for name in numbers}
+    with closing(batches):
         for batch in batches:
             batch = _without(batch, settings.skip_lines)
-            numbers = [name for name in dict.fromkeys(numbers) if name in batch.cells]
-            lines += batch.lines.data
-            for name, values in reader.read(batch, numbers).items():
-                buffers[name] += values.data
+            buffers = {name: buffer for name, buffer in buffers.items() if name in batch.cells}
+            lines.extend(batch.lines)
+            for name, values in reader.read(batch, list(buffers)).items():
+                buffers[name].extend(values)
             dictionary.add({name: batch.cells[name] for name in text if name in batch.cells})
-    columns: dict[str, Floats] = {name: np.frombuffer(buffers[name]) for name in numbers}
-    table = Table(origin, settings, codebook, np.frombuffer(lines, np.int64), columns, dictionary.columns())
+    columns = {name: buffer.values for name, buffer in buffers.items()}
+    table = Table(origin, settings, codebook, lines.values, columns, dictionary.columns())
     _refuse_totals(table)
     _refuse_undecoded(table, dictionary.undecoded)
     return table
@@ -115,6 +123,22 @@ def _without(batch: Batch, lines: Sequence[int]) -> Batch:
     return Batch(batch.lines[kept], {name: cells.filter(kept) for name, cells in batch.cells.items()})
 
 
+class _Buffer:
+    """A growing column. Joining batches at the end would hold every column twice; spare room is free."""
+
+    def __init__(self, dtype: type[np.generic]) -> None:
+        self.values: NDArray[Any] = np.empty(0, dtype)
+        self._room = self.values
+
+    def extend(self, more: NDArray[Any]) -> None:
+        start, end = len(self.values), len(self.values) + len(more)
+        if end > len(self._room):
+            self._room = np.empty(max(end, 4 * start), self.values.dtype)
+            self._room[:start] = self.values
+        self._room[start:end] = more
+        self.values = self._room[:end]
+
+
 class _Dictionary:
     """Keeps text columns as codes into one list of values."""
 
@@ -122,14 +146,14 @@ class _Dictionary:
         self.undecoded = False
         self._values = [pl.Series(dtype=pl.String)]
         self._size = 0
-        self._codes: dict[str, bytearray] = {}
+        self._codes: dict[str, _Buffer] = defaultdict(lambda: _Buffer(np.uint32))
 
     def add(self, columns: dict[str, pl.Series]) -> None:
         if not columns:
             return
         values, codes = _encode(pl.concat([as_text(cells) for cells in columns.values()]).fill_null(""))
         for name, row in zip(columns, np.split(codes + self._size, len(columns)), strict=True):
-            self._codes.setdefault(name, bytearray()).extend(row.data)
+            self._codes[name].extend(row)
         self._values.append(values)
         self._size += len(values)
 
@@ -138,7 +162,7 @@ class _Dictionary:
         self.undecoded = values.str.contains("\ufffd", literal=True).any()
         columns = {}
         for name in list(self._codes):
-            codes = merged[np.frombuffer(self._codes.pop(name), np.uint32)]
+            codes = merged[self._codes.pop(name).values]
             used = np.zeros(len(values), dtype=np.bool_)
             used[codes] = True
             columns[name] = Text(values.filter(used), (np.cumsum(used, dtype=np.uint32) - 1)[codes])

@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -35,6 +35,9 @@ class Batch(NamedTuple):
     cells: Mapping[str, pl.Series]  # by wanted name
 
 
+Batches = Generator[Batch, None, None]
+
+
 @dataclass
 class Origin:
     """Where cells come from. The reader fills in what it learns."""
@@ -43,6 +46,7 @@ class Origin:
     unit: str = "row"
     sheet: str = ""
     separator: str = ""
+    decimal: str | None = None
     assumed_encoding: str = ""
     labels: dict[str, dict[str, str]] = field(default_factory=dict)  # by wanted name, then by code
     digest: str = ""  # of the whole source, if asked for
@@ -117,7 +121,7 @@ class Request:
 
     def _lacking(self, absent: list[str], header: list[str]) -> str:
         similar = difflib.get_close_matches(absent[0], header, n=3) if len(header) > 20 else []
-        hint = "; if the separator is unusual, set `separator`" if self.origin.separator else ""
+        hint = "; for an unusual file, set `separator` or `encoding`" if self.origin.separator else ""
         return (
             f"{self.origin} has no column {_listed(absent)}. It has {_listed(similar or header)}. "
             f"Rename the column, or give its local name under `columns`{hint}.{self.origin.encoding_hint}"

@@ -24,7 +24,7 @@ class Settings(Message):
     encoding: str | None = None
     separator: str | None = Field(default=None, pattern=r"^[\t !#-~]$")
     decimal: Literal[".", ","] | None = None
-    date_format: str | None = None
+    date_format: str | None = Field(default=None, pattern=r"^(days|([^%]|%[dmYyBbjHIMSpfTR])+)$")
     """As for `strftime`, or "days" for dates that are counts of days."""
     sheet: str | None = None
     skip_lines: tuple[int, ...] = ()

@@ -21,10 +21,14 @@ class Implausible:
 @dataclass
 class Checks:
     read: int
-    kept: int = 0
     dropped: dict[str, int] = field(default_factory=dict)  # each row under its first cause
+    included: dict[str, dict[str, int]] = field(default_factory=dict)  # by `one_of` value, in all rows
     levels: dict[str, dict[str, int]] = field(default_factory=dict)  # among the rows kept
     implausible: dict[str, Implausible] = field(default_factory=dict)  # by column
+
+    @property
+    def kept(self) -> int:
+        return self.read - sum(self.dropped.values())
 
     def rows(self) -> list[tuple[str, str, str]]:
         """A table to print under HEADINGS."""
@@ -36,8 +40,9 @@ class Checks:
             for column, values in self.implausible.items()
         ]
         rows += [
-            ("Level", f"{name}={level}", count)
-            for name, counts in self.levels.items()
+            (check, f"{name}={level}", count)
+            for check, tallies in (("Criterion", self.included), ("Level", self.levels))
+            for name, counts in tallies.items()
             for level, count in counts.items()
         ]
         return [(check, item, f"{count:,}") for check, item, count in rows]

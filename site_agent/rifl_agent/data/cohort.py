@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rifl.analyses.steps import Minimums
-from rifl.arrays import Bools, Ints
+from rifl.arrays import Ints
 from rifl.errors import FitError, InputError
 from rifl.models.sample import Sample
 from rifl.protocol.outbound import Baseline, Flow
@@ -17,7 +17,7 @@ from rifl.tables.table import Table
 from rifl_agent.data.checks import Checks
 from rifl_agent.data.description import baseline_table, patient_flow
 from rifl_agent.data.design import Response, design_matrix, read_covariate, read_response
-from rifl_agent.data.members import Keys, basis_of, member_keys
+from rifl_agent.data.patients import Keys, Patients
 from rifl_agent.data.selection import Selection
 from rifl_agent.data.source import Source
 
@@ -36,8 +36,9 @@ class Cohort:
 
 def prepare(study: Study, site: str, source: Source, folder: Path, minimums: Minimums) -> Cohort:
     """Raises `FitError`, whose message may quote a cell and must stay at the site."""
+    least = max(minimums.term_support, minimums.cell)
     try:
-        return _assemble(study, site, source, _read(study, site, source, folder), minimums.term_support)
+        return _assemble(study, site, source, _read(study, site, source, folder), least)
     except InputError as error:
         raise FitError("bad_data", str(error)) from None
 
@@ -60,52 +61,35 @@ def _assemble(study: Study, site: str, source: Source, table: Table, least: int)
     model, covariates = study.model, study.covariates_at(site)
     rows = Selection(table, source, study.criteria_at(site))
     columns = {covariate.label: read_covariate(rows, covariate) for covariate in covariates}
-    if site == study.target_site:
-        response, groups = Response(y=np.zeros(len(table.lines))), {}
-    else:
+    response, groups = Response(y=np.zeros(len(table.lines))), {}
+    if site != study.target_site:
         response = read_response(rows, model)
         groups = {role: rows.group(column) for role, column in model.groupings.items()}
     table.numbers.clear()
     kept = rows.kept
-    keys = member_keys(table, source.identifier, kept)
-    members = keys if source.identifier is None else np.unique(keys)
 
-    # Start-stop rows may name their patient as a cluster; the site's identifier serves if nothing else does.
-    person = groups.get("patient", groups.get("cluster") if response.entry is not None else None)
-    if person is None and source.identifier is not None:
-        person = table.groups(source.identifier)
-        if len(members) < len(keys):
-            groups["patient"] = person
-    flow = patient_flow(*(_count(person, part) for part in (np.ones_like(kept), rows.eligible, kept)), least)
-    described = (
-        kept if person is None else np.flatnonzero(kept)[np.unique(person[kept], return_index=True)[1]]
+    # Start-stop rows may name their patient as a cluster.
+    named = groups.get("patient", groups.get("cluster") if response.entry is not None else None)
+    patients = Patients(table, source.identifier, named)
+    members = patients.keys(kept)
+    if named is None and len(members) < np.count_nonzero(kept):
+        groups["patient"] = patients.first_row  # so that the site's minimums count people
+    flow = patient_flow(
+        patients.count(np.ones_like(kept)), patients.count(rows.eligible), patients.count(kept), least
     )
-    baseline = baseline_table(covariates, columns, response.y, described, least)
+    baseline = baseline_table(covariates, columns, response.y, patients.once(kept), least)
 
-    rows.checks.kept = len(keys)
-    categories = {c.label: (c.categories, columns[c.label]) for c in covariates if c.categories}
+    for covariate in covariates:
+        if categories := covariate.categories:
+            rows.tally(covariate.label, categories, columns[covariate.label])
     if model.is_binary and site != study.target_site:
-        outcome = model.outcome
-        categories[outcome.column] = ((outcome.non_event_value, outcome.event_value), response.y)
-    for name, (levels, values) in categories.items():
-        counts = np.bincount(values[kept], minlength=len(levels))
-        rows.checks.levels[name] = dict(zip(levels, counts.tolist(), strict=True))
+        rows.tally(model.outcome.column, model.outcome.values, response.y)
 
     terms = [term for term in model.terms if all(factor.label in columns for factor, _ in term.factors)]
-    sample = Sample(
-        x=design_matrix(terms, columns, kept),
-        **{name: part[kept].astype(float) for name, part in response._asdict().items() if part is not None},
-        **{role: _renumbered(codes[kept]) for role, codes in groups.items()},
-    )
-    return Cohort(sample, flow, baseline, members, basis_of(table, source.identifier), rows.checks)
-
-
-def _count(person: Ints | None, rows: Bools) -> int:
-    """Patients who have one of these rows. A row that names nobody counts as one."""
-    if person is None:
-        return int(np.count_nonzero(rows))
-    tally = np.bincount(person[rows] + 1, minlength=1)
-    return int(tally[0] + np.count_nonzero(tally[1:]))
+    parts = {name: part[kept].astype(float) for name, part in response._asdict().items() if part is not None}
+    parts |= {role: _renumbered(codes[kept]) for role, codes in groups.items()}
+    sample = Sample(x=design_matrix(terms, columns, kept), **parts)
+    return Cohort(sample, flow, baseline, members, patients.basis, rows.checks)
 
 
 def _renumbered(codes: Ints) -> Ints:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from rifl import limits
-from rifl.arrays import Bools, Floats, Ints
+from rifl.arrays import Bools, Floats
 from rifl.protocol.model import Covariate
 from rifl.protocol.outbound import Baseline, Flow
-from rifl_agent.data.design import Column
+from rifl_agent.data.selection import Column
 
 HEAVY_LOSS = 0.2  # of eligible patients
 FEW_VALUES = 4  # with no more distinct values, n, mean and sd can give back each value's count
@@ -28,7 +28,7 @@ def patient_flow(total: int, eligible: int, fitted: int, least: int) -> Flow:
 
 
 def baseline_table(
-    covariates: Sequence[Covariate], columns: Mapping[str, Column], y: Column, rows: Bools | Ints, least: int
+    covariates: Sequence[Covariate], columns: Mapping[str, Column], y: Column, rows: Bools, least: int
 ) -> tuple[Baseline, ...]:
     """Describe `rows`, one for each patient."""
     # Two views of one column, such as two sets of cuts, could differ by a few patients.

@@ -1,16 +1,13 @@
 """A study's variables as arrays: its covariates, its outcome, and the design matrix."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rifl.arrays import Bools, Floats
 from rifl.protocol.model import Covariate, Model, Term, Transform, Variable
-from rifl_agent.data.selection import Selection
-
-Column = NDArray[Any]  # numbers, or the indices of categories
+from rifl_agent.data.selection import Column, Selection
 
 TRANSFORMS: dict[Transform, Callable[[Floats], Floats]] = {
     "log": np.log,
@@ -47,7 +44,7 @@ def read_response(rows: Selection, model: Model) -> Response:
     outcome = model.outcome
     y: Column
     if model.is_binary:
-        y = rows.level(outcome.column, (outcome.non_event_value, outcome.event_value))
+        y = rows.level(outcome.column, outcome.values)
     else:
         y = rows.number(outcome.column, outcome.range)
         rows.refuse(np.abs(y) > LARGEST, y, outcome.column, "is too large. Correct the cell.")
@@ -78,7 +75,8 @@ def design_matrix(terms: Sequence[Term], columns: dict[str, Column], kept: Bools
     for term, target in zip(terms, x.T, strict=True):
         (covariate, level), *others = term.factors
         if others:
-            np.multiply(*(placed[factor.label, index] for factor, index in term.factors), out=target)
+            first, second = (placed[factor.label, index] for factor, index in term.factors)
+            np.multiply(first, second, out=target)
             continue
         if level is None:
             np.subtract(columns.pop(covariate.label)[rows], covariate.center, out=target)
@@ -115,5 +113,6 @@ def _transformed(rows: Selection, variable: Variable, values: Floats) -> Floats:
         result = TRANSFORMS[variable.transform](values) if variable.transform else values
     fault = f"has no usable {variable.transform}" if variable.transform else "is too large"
     remedy = 'Correct the cell; if it means "not measured", say so under `codes`.'
-    rows.refuse(~((result <= LARGEST) & (result >= -LARGEST)), values, variable.column, f"{fault}. {remedy}")
+    usable = (result <= LARGEST) & (result >= -LARGEST)
+    rows.refuse(~usable, values, variable.column, f"{fault}. {remedy}")
     return result

@@ -1,6 +1,7 @@
 """Which rows a study uses, and why each of the others is dropped."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from rifl_agent.data.source import Source
 FEW_IMPLAUSIBLE = 0.05
 
 Levels = NDArray[np.int16]
+Column = NDArray[Any]  # numbers, or the indices of levels
 
 
 class Selection:
@@ -65,7 +67,11 @@ class Selection:
         self.eligible &= ~rows
         self._drop(rows, cause)
 
-    def refuse(self, wrong: Bools, values: Floats, column: str, cause: str, reason: str = "bad_data") -> None:
+    def tally(self, name: str, levels: Sequence[str], found: Column) -> None:
+        counts = np.bincount(found[self.kept], minlength=len(levels))
+        self.checks.levels[name] = dict(zip(levels, counts.tolist(), strict=True))
+
+    def refuse(self, wrong: Bools, values: Column, column: str, cause: str, reason: str = "bad_data") -> None:
         """Stop at the first wrong value in a row that is still kept."""
         if (rows := wrong & self.kept).any():
             row = rows.argmax()
@@ -77,6 +83,8 @@ class Selection:
         if criterion.one_of is not None:
             found = self.table.levels(column, criterion.one_of)
             self._refuse_misread(criterion, found)
+            counts = np.bincount(found[found >= 0], minlength=len(criterion.one_of)).tolist()
+            self.checks.included[column] = dict(zip(criterion.one_of, counts, strict=True))
             fails, unknown = found == UNKNOWN, found == ABSENT
         else:
             values = self.table.numbers[column]

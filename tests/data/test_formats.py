@@ -1,0 +1,180 @@
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import polars as pl
+import psycopg
+import pyreadstat
+import pytest
+import xlsxwriter
+
+from rifl.errors import InputError
+from rifl.tables import SUFFIXES
+from rifl_agent.data.source import Source
+from tests.data.helpers import (
+    MALE,
+    PATIENTS,
+    SEX,
+    SURVIVAL,
+    N,
+    assert_is_the_hospital,
+    cohort_of,
+    refusal,
+    study_of,
+)
+
+WRITERS = {
+    ".parquet": pl.DataFrame.write_parquet,
+    ".xlsx": pl.DataFrame.write_excel,
+    ".dta": pyreadstat.write_dta,
+    ".sav": pyreadstat.write_sav,
+    ".xpt": pyreadstat.write_xport,
+}
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_each_format_gives_the_same_cohort_and_members(tmp_path, write, suffix):
+    path = tmp_path / f"site [1]{suffix.upper()}"
+    WRITERS[suffix](PATIENTS.rename(str.upper), path)
+    assert_is_the_hospital(cohort := cohort_of(SURVIVAL, path, identifier="id"))
+    from_text = cohort_of(SURVIVAL, write(PATIENTS.write_csv()), identifier="id")
+    assert cohort.members.tolist() == from_text.members.tolist()
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".xlsx", ".sav"])
+def test_no_rows_give_an_empty_sample(tmp_path, suffix):
+    WRITERS[suffix](PATIENTS.clear(), path := tmp_path / f"site{suffix}")
+    assert cohort_of(SURVIVAL, path, identifier="id").sample.x.shape == (0, 3)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_damaged_or_absent_file_is_named(write, tmp_path, suffix):
+    assert "site" in refusal(SURVIVAL, write(bytes(range(256)) * 9, f"site{suffix}"))
+    assert "Cannot read" in refusal(SURVIVAL, tmp_path / f"absent{suffix}")
+
+
+def test_parquet_types(tmp_path):
+    types = {"age": pl.Float32, "cost": pl.Decimal(10, 2), "sex": pl.Categorical, "died": pl.Boolean}
+    seen = pl.col("seen").cast(pl.Datetime("ns")).dt.replace_time_zone("Asia/Tokyo")
+    PATIENTS.cast(types).with_columns(seen, nested=[1]).write_parquet(path := tmp_path / "site.parquet")
+    assert_is_the_hospital(cohort_of(SURVIVAL, path))
+
+
+def test_the_header_shows_the_sheet_and_its_place(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "site.xlsx") as book:
+        book.add_worksheet("Notes").write(0, 0, "age")
+        book.add_worksheet("Blank")
+        PATIENTS.write_excel(book, "Data", position="C4")
+    assert_is_the_hospital(cohort := cohort_of(SURVIVAL, path))
+    assert cohort.members[0] == 5
+
+
+def test_two_fitting_sheets_are_never_guessed(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "site.xlsx") as book:
+        PATIENTS.head(30).write_excel(book, "2019")
+        PATIENTS.write_excel(book, "All")
+    assert "`sheet`" in refusal(SURVIVAL, path)
+    assert "no sheet" in refusal(SURVIVAL, path, sheet="2020")
+    assert_is_the_hospital(whole := cohort_of(SURVIVAL, path, sheet="all"))
+    assert whole.basis != cohort_of(SURVIVAL, path, sheet="2019").basis
+
+
+def test_a_sheet_keeps_every_digit_beside_text(tmp_path):
+    rows = [("x", "y", "note"), (1e-12, 1 / 3), (), ("NA", 2), (None, None, "seen"), (" 4 ", 3)]
+    with xlsxwriter.Workbook(path := tmp_path / "site.xlsx") as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate(rows):
+            sheet.write_row(at, 0, row)
+    cohort = cohort_of(study_of("x"), path)
+    assert (cohort.sample.x[:, 0].tolist(), cohort.sample.y.tolist()) == ([1e-12, 4], [1 / 3, 3])
+    assert cohort.checks.dropped == {"x is missing": 2}
+
+
+@pytest.mark.parametrize("suffix", [".dta", ".sav"])
+def test_value_labels_or_their_codes_match_levels(tmp_path, suffix):
+    path, labels = tmp_path / f"site{suffix}", {"sex": {1: "Féminin", 2: "Masculin"}}
+    WRITERS[suffix](PATIENTS.with_columns(sex=MALE + 1), path, variable_value_labels=labels)
+    assert_is_the_hospital(cohort_of(SURVIVAL, path))
+    by_code = study_of({"column": "sex", "levels": [1, 2]}, outcome={"column": "age"})
+    np.testing.assert_array_equal(cohort_of(by_code, path).sample.x[:, 0], MALE)
+
+
+@pytest.mark.parametrize("covariate", ["x", {"column": "x", "levels": [0, 1, 2]}])
+def test_labels_that_are_other_numbers_are_never_guessed(tmp_path, covariate):
+    frame, study = pl.DataFrame({"x": [1, 2], "y": [5, 6]}), study_of(covariate)
+    pyreadstat.write_dta(frame, path := tmp_path / "site.dta", variable_value_labels={"x": {1: "0", 2: "1"}})
+    assert "`value_labels" in refusal(study, path)
+    assert cohort_of(study, path, value_labels=True).sample.x[:, 0].tolist() == [0, 1]
+    assert cohort_of(study, path, value_labels=False).sample.x[0, 0] == 1
+
+
+def test_missing_values_that_spss_declares(tmp_path):
+    frame = pl.DataFrame({"x": [1.0, 99], "y": [5, 6]})
+    pyreadstat.write_sav(frame, path := tmp_path / "site.sav", missing_ranges={"x": [99]})
+    assert cohort_of(study_of("x"), path).checks.dropped == {"x is missing": 1}
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        url, connection, mark = (
+            f"sqlite:///{tmp_path}/ward #1.db",
+            sqlite3.connect(tmp_path / "ward #1.db"),
+            "?",
+        )
+    else:
+        url, mark = request.getfixturevalue("postgres_url"), "%s"
+        connection = psycopg.connect(url)
+    with closing(connection):
+        columns = "id int, age float8, cost numeric, sex text, admitted date, seen timestamp, died int"
+        connection.execute(f"CREATE TABLE stays ({columns})")
+        rows = PATIENTS.cast({pl.Date: pl.String}).rows()
+        connection.cursor().executemany(f"INSERT INTO stays VALUES ({', '.join([mark] * 7)})", rows)
+        if request.param == "postgresql":
+            connection.execute(
+                "CREATE FUNCTION wipe() RETURNS int AS 'DELETE FROM stays; SELECT 1' LANGUAGE sql"
+            )
+        connection.commit()
+    return url
+
+
+def test_a_query_gives_the_same_cohort(url, monkeypatch):
+    monkeypatch.setenv("WAREHOUSE", url)
+    query = "SELECT * FROM stays WHERE sex LIKE '%in' ORDER BY id;"
+    assert_is_the_hospital(cohort := cohort_of(SURVIVAL, url_env="WAREHOUSE", query=query))
+    other_columns = study_of(SEX, outcome={"column": "age"})
+    assert cohort_of(other_columns, url=url, query=query).basis == cohort.basis
+    assert cohort_of(SURVIVAL, url=url, query=query.replace("id;", "age")).basis != cohort.basis
+    assert len(cohort_of(SURVIVAL, url=url, query="SELECT * FROM stays WHERE id < 0").members) == 0
+
+
+def test_a_query_cannot_write(url, tmp_path):
+    for query in (
+        "DELETE FROM stays RETURNING *",
+        "WITH gone AS (DELETE FROM stays RETURNING *) SELECT * FROM gone",
+        "SELECT * FROM stays; COMMIT; BEGIN READ WRITE; DELETE FROM stays; COMMIT",
+        "SELECT *, wipe() FROM stays",
+        f"VACUUM INTO '{tmp_path}/copy.db'",
+    ):
+        assert "The query failed" in refusal(SURVIVAL, url=url, query=query)
+    assert len(cohort_of(SURVIVAL, url=url, query="SELECT * FROM stays").members) == N
+    assert not (tmp_path / "copy.db").exists()
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:s3cret%zz@127.0.0.1/ward", "oracle://me:s3cret@127.0.0.1"])
+def test_a_wrong_url_does_not_show_its_password(url):
+    message = refusal(SURVIVAL, url=url, query="SELECT 1")
+    assert "`url`" in message and "s3cret" not in message + repr(Source(url=url, query="SELECT 1"))
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({}, "exactly one of"),
+        ({"url": "sqlite:///ward.db"}, "needs a `query`"),
+        ({"path": "a.csv", "encoding": "ansi-ish"}, "encoding: unknown encoding"),
+    ],
+)
+def test_a_wrong_source_is_explained(table, cause):
+    with pytest.raises(InputError, match=cause):
+        Source.parse(table, "site.toml")
