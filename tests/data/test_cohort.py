@@ -148,3 +148,13 @@ def test_patients_with_several_rows_count_once(write, model, settings):
     assert (len(cohort.members), cohort.flow.eligible, cohort.flow.missing) == (10, 10, 0)
     assert cohort.sample.patient.tolist() == ([*range(10)] * 3)[1:]
     assert cohort.baseline[0].mean == 5.5
+
+
+def test_an_impossible_value_is_harmless_in_a_row_that_is_dropped(write):
+    cohort = cohort_of(study_of({"column": "x", "transform": "log"}), write(x=[0, 1], y=[None, 1]))
+    assert cohort.sample.x.tolist() == [[0]]
+
+
+def test_entry_after_the_end_is_refused(write):
+    study = study_of("x", family="cox", outcome={"column": "y", "time": "t", "entry": "e", "horizon": 5})
+    assert "column e: 9 is not between" in refusal(study, write(x=[1], y=[1], t=[8], e=[9]), "invalid_time")

@@ -108,6 +108,14 @@ def test_labels_that_are_other_numbers_are_never_guessed(tmp_path, covariate):
     assert cohort_of(study, path, value_labels=False).sample.x[0, 0] == 1
 
 
+def test_a_criterion_never_takes_both_a_value_and_a_label(tmp_path):
+    frame = pl.DataFrame({"x": [3, 4], "y": [5, 6], "adult": [1, 2]})
+    pyreadstat.write_dta(frame, path := tmp_path / "a.dta", variable_value_labels={"adult": {1: "0", 2: "1"}})
+    study = study_of("x", study={"include": [{"column": "adult", "one_of": [1]}]})
+    assert "`value_labels" in refusal(study, path)
+    assert cohort_of(study, path, value_labels=True).sample.y.tolist() == [6]
+
+
 def test_missing_values_that_spss_declares(tmp_path):
     frame = pl.DataFrame({"x": [1.0, 99], "y": [5, 6]})
     pyreadstat.write_sav(frame, path := tmp_path / "site.sav", missing_ranges={"x": [99]})

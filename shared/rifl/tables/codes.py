@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Generic, TypeVar
 
-from rifl.tables.request import fold
+from rifl.errors import InputError
+from rifl.tables.request import Origin, fold, shown
 from rifl.tables.settings import MISSING, Settings
 
 Meaning = TypeVar("Meaning")
@@ -49,3 +50,22 @@ class Codebook:
 
     def factor(self, name: str) -> float:
         return self._factors.get(fold(name), 1)
+
+
+def numeric_labels(origin: Origin, settings: Settings, name: str) -> dict[str, str]:
+    """The labels to read as numbers. Stata's `encode` leaves ones that are other numbers than their codes."""
+    numbers = {
+        code: label
+        for code, label in origin.labels.get(name, {}).items()
+        if isinstance(loosely(label), Decimal) and loosely(label) != loosely(code)
+    }
+    if numbers and settings.value_labels is None:
+        raise doubtful_label(origin, name, *next(iter(numbers.items())))
+    return numbers if settings.value_labels else {}
+
+
+def doubtful_label(origin: Origin, name: str, code: str, label: str) -> InputError:
+    return InputError(
+        f"{origin}, column {name}: the value {code} has the label {shown(label)}, and either could be meant. "
+        "Set `value_labels = true` to read labels, or `false` to read values."
+    )

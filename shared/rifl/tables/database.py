@@ -57,7 +57,7 @@ def _postgresql(url: str, query: str) -> Iterator[Any]:
     import psycopg
 
     try:
-        connection = psycopg.connect(url, connect_timeout=30)
+        connection = psycopg.connect(url, connect_timeout=30, client_encoding="utf8")
     except psycopg.OperationalError as error:
         raise InputError(f"Cannot connect to the database: {_first_line(error)}. Check `url`.") from None
     except psycopg.Error:  # its text may quote the password

@@ -9,7 +9,7 @@ import polars as pl
 
 from rifl.arrays import Floats, Ints
 from rifl.errors import InputError
-from rifl.tables.codes import TRUTH, Codebook, loosely
+from rifl.tables.codes import TRUTH, Codebook, loosely, numeric_labels
 from rifl.tables.request import Batch, Origin, shown
 from rifl.tables.settings import Settings
 
@@ -157,29 +157,14 @@ class NumberReader:
     def _recode(self, raw: Floats, name: str) -> Floats:
         """Apply the owner's codes, and value labels, to cells that are numbers."""
         codes = self.codebook.codes(name)
-        meanings = {**self._relabelled(name), **dict.fromkeys(self.settings.missing, ""), **codes.exact}
+        labels = numeric_labels(self.origin, self.settings, name)
+        meanings = {**labels, **dict.fromkeys(self.settings.missing, ""), **codes.exact}
         factor = self.codebook.factor(name)
         values = raw * factor
         for code, meaning in meanings.items():
             if isinstance(number := loosely(code), Decimal) and (found := raw == float(number)).any():
                 values[found] = self._number(meaning, name) * factor
         return values
-
-    def _relabelled(self, name: str) -> dict[str, str]:
-        """Labels that are other numbers than their codes, as Stata's `encode` leaves them."""
-        labels = self.origin.labels.get(name, {})
-        numbers = {
-            code: label
-            for code, label in labels.items()
-            if isinstance(loosely(label), Decimal) and loosely(label) != loosely(code)
-        }
-        if numbers and self.settings.value_labels is None:
-            code, label = next(iter(numbers.items()))
-            raise InputError(
-                f"{self.origin}, column {name}: the value {code} has the label {shown(label)}. "
-                "Set `value_labels = true` to read labels, or `false` to read values."
-            )
-        return numbers if self.settings.value_labels else {}
 
 
 def as_text(cells: pl.Series) -> pl.Series:

@@ -1,6 +1,7 @@
 """Reading the wanted columns of a file or a query. Every fault is an `InputError` that names its place."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -180,18 +181,22 @@ def _encode(cells: pl.Series) -> Text:
 def _refuse_totals(table: Table) -> None:
     """A row of totals would pass for one enormous patient."""
     given = [values for values in table.numbers.values() if len(values) and not np.isnan(values[-1])]
-    if given and all(_is_total(values) for values in given):
+    if all(map(_ends_in_sum, given)) and any(map(_ends_in_largest, given)):
         raise InputError(
             f"{table.at(-1)} holds the totals of the rows above it. "
             f"Remove it, or set `skip_lines = [{table.lines[-1]}]`."
         )
 
 
-def _is_total(values: Floats) -> bool:
-    above = np.nan_to_num(values[:-1])
+def _ends_in_sum(values: Floats) -> bool:
     with np.errstate(over="ignore", invalid="ignore"):
-        close = abs(above.sum() - values[-1]) < 1e-4 * abs(values[-1])
-    return bool(close and abs(values[-1]) > np.abs(above).max() and np.count_nonzero(above) >= 5)
+        return math.isclose(np.nansum(values[:-1]), values[-1], rel_tol=1e-3, abs_tol=0.005)
+
+
+def _ends_in_largest(values: Floats) -> bool:
+    """Among enough values that a sum is no coincidence."""
+    sizes = np.abs(np.nan_to_num(values))
+    return bool(np.count_nonzero(sizes) > 5 and sizes[-1] > 2 * sizes[:-1].max())
 
 
 def _refuse_undecoded(table: Table, undecoded: bool) -> None:

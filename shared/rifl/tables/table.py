@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rifl.arrays import Floats, Ints
 from rifl.errors import InputError
-from rifl.tables.codes import Codebook, Lookup
+from rifl.tables.codes import Codebook, Lookup, doubtful_label, numeric_labels
 from rifl.tables.dates import readings
 from rifl.tables.request import Origin, shown
 from rifl.tables.settings import Settings
@@ -54,6 +54,7 @@ class Table:
         values, codes = self.text[name]
         wanted = Lookup({level: index for index, level in enumerate(levels)})
         recoded = self.codebook.codes(name)
+        numeric_labels(self.origin, self.settings, name)  # refuses doubtful ones
         labels = Lookup({} if self.settings.value_labels is False else self.origin.labels.get(name, {}))
 
         def plain(text: str) -> int:
@@ -74,10 +75,7 @@ class Table:
                 return by_label
             if by_label < 0 or by_code == ABSENT:
                 return by_code
-            raise InputError(
-                f"{self.origin}, column {name}: the value {text} has the label {shown(label)}, and each is a "
-                "level of the study. Set `value_labels = true` to read labels, or `false` to read values."
-            )
+            raise doubtful_label(self.origin, name, text, label)
 
         return np.array([level(text) for text in values.to_list()], dtype=np.int16)[codes]
 

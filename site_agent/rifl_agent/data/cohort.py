@@ -66,7 +66,7 @@ def _assemble(study: Study, site: str, source: Source, table: Table, least: int)
         response = read_response(rows, model)
         groups = {role: rows.group(column) for role, column in model.groupings.items()}
     table.numbers.clear()
-    kept = rows.kept
+    kept = rows.finish()
 
     # Start-stop rows may name their patient as a cluster.
     named = groups.get("patient", groups.get("cluster") if response.entry is not None else None)

@@ -56,8 +56,6 @@ def read_response(rows: Selection, model: Model) -> Response:
         time, entry = _follow_up(rows, model)
         if outcome.horizon is not None:
             y, time = y * (time <= outcome.horizon), np.minimum(time, outcome.horizon)
-        if entry is not None:
-            rows.exclude(entry >= time, "no time at risk")
     if model.offset is not None:
         offset = _transformed(rows, model.offset, rows.number(model.offset.column))
     if model.weights is not None:
@@ -105,6 +103,8 @@ def _follow_up(rows: Selection, model: Model) -> tuple[Floats, Floats | None]:
     entry = rows.number(outcome.entry)
     cause = "is not between 0 and the end of follow-up. Correct the cell, or leave it empty."
     rows.refuse((entry < 0) | (entry > time), entry, outcome.entry, cause, "invalid_time")
+    too_late = (entry >= (outcome.horizon or np.inf)) & (entry <= time)
+    rows.exclude((entry == time) | too_late, "no time at risk")
     return time, entry
 
 

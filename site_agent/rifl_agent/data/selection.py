@@ -30,6 +30,7 @@ class Selection:
         self.checks = Checks(read=len(table.lines))
         self.kept = np.ones(len(table.lines), dtype=np.bool_)
         self.eligible = self.kept.copy()
+        self._faults: list[tuple[Ints, Column, str, str, str]] = []
         # A row whose eligibility is unknown counts as lost to missing values, unless it fails elsewhere.
         unknown = [self._apply(criterion) for criterion in criteria]
         for criterion, rows in zip(criteria, unknown, strict=True):
@@ -72,10 +73,16 @@ class Selection:
         self.checks.levels[name] = dict(zip(levels, counts.tolist(), strict=True))
 
     def refuse(self, wrong: Bools, values: Column, column: str, cause: str, reason: str = "bad_data") -> None:
-        """Stop at the first wrong value in a row that is still kept."""
-        if (rows := wrong & self.kept).any():
-            row = rows.argmax()
-            raise FitError(reason, f"{self.table.at(row, column)}: {values[row]:g} {cause}")
+        """Note values that must not be fitted. They do no harm in a row that is dropped anyway."""
+        if len(rows := np.flatnonzero(wrong & self.kept)):
+            self._faults.append((rows, values, column, cause, reason))
+
+    def finish(self) -> Bools:
+        """The rows to fit, once every column has been handed out."""
+        for rows, values, column, cause, reason in self._faults:
+            for row in rows[self.kept[rows]][:1]:
+                raise FitError(reason, f"{self.table.at(row, column)}: {values[row]:g} {cause}")
+        return self.kept
 
     def _apply(self, criterion: Criterion) -> Bools:
         """Exclude the rows that fail; return those that cannot be judged."""
