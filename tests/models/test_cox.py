@@ -176,6 +176,16 @@ def test_the_default_removes_the_bias_that_firth_leaves():
     assert firth_bias > 0.04 and abs(default_bias) < 0.025
 
 
+def test_an_extreme_value_in_one_stratum_does_not_spill_into_the_others():
+    sample = draw(strata=True)
+    sample.x[0, 1], sample.time[0], sample.y[0], sample.strata[0] = -150, 0.5, 1, 1  # certain to die first
+    ours, without = (
+        fit(s, "cox", bias_reduced=True, variance="robust") for s in (sample, sample.take(np.s_[1:]))
+    )
+    assert_allclose(ours.coef, without.coef, rtol=1e-3)
+    assert_allclose(ours.cov.diagonal(), without.cov.diagonal(), rtol=1e-3)
+
+
 def test_refusals():
     sample = draw()
     for broken, reason in (

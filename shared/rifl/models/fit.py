@@ -14,7 +14,7 @@ from rifl.models.newton import Likelihood, Maximum, maximise
 from rifl.models.sample import Sample
 
 Variance = Literal["model", "sandwich", "robust"]
-UNBIASED_FROM = 50_000  # events, past which a Cox fit's depletion bias is too small to be worth finding
+UNBIASED_FROM = 10_000  # events, past which a Cox fit's depletion bias is too small to be worth finding
 PILOT_FROM, PILOT_STRIDE = 100_000, 23
 
 
@@ -52,14 +52,15 @@ def fit(
     if sample.weights is not None and variance != "model":
         # These are sampling weights, whose scale must not set the strength of Firth's penalty.
         sample = replace(sample, weights=sample.weights / sample.weights.mean())
-    with np.errstate(all="ignore"):  # a step that overflows is halved, and the result is checked
+    # A step that overflows is halved, and the result is checked.
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         if family == "cox":
             fitted = _fit_cox(sample, bias_reduced, variance, efron, test_hazards)
         else:
             fitted = _fit_glm(sample, family, bias_reduced, variance)
-        if not np.isfinite(fitted.coef.sum() + fitted.cov.sum()):
-            raise FitError("not_converged", "Some values are too large to compute with. Check their units.")
-    return fitted
+        if np.isfinite(fitted.coef.sum() + fitted.cov.sum()):
+            return fitted
+    raise FitError("not_converged", "Some values are too large to compute with. Check their units.")
 
 
 def default_variance(sample: Sample, family: str) -> Variance:
@@ -117,8 +118,7 @@ def _fit_cox(sample: Sample, bias_reduced: bool, variance: Variance, efron: bool
 
 def _at_least(cov: Floats, floor: Floats, best: Maximum) -> Floats:
     """`cov` plus the positive part of its shortfall, in the model's own metric so that units play no part."""
-    whiten = best.whiten
-    shortfall, axes = np.linalg.eigh(whiten @ (floor - cov) @ whiten.T)
+    shortfall, axes = np.linalg.eigh(best.whiten @ (floor - cov) @ best.whiten.T)
     added = best.root @ axes * np.sqrt(np.maximum(shortfall, 0))
     return np.asarray(cov + added @ added.T)
 
@@ -126,12 +126,12 @@ def _at_least(cov: Floats, floor: Floats, best: Maximum) -> Floats:
 def _from_pilot(
     model: Likelihood, sample: Sample, build: Callable[[Sample], Likelihood], firth: bool
 ) -> Maximum:
-    """A large fit starts from that of a few of its rows, unless the two differ in what they can estimate."""
+    """A large fit starts from that of a few of its rows, unless that start seems to lose a term."""
     if len(sample.y) >= PILOT_FROM:
         with suppress(FitError):
             pilot = maximise(build(sample.take(np.s_[::PILOT_STRIDE])), firth=True)
             best = maximise(model, firth=firth, start=pilot.coef)
-            if best.rank == pilot.rank and not best.separated.any():
+            if not (best.separated | best.collinear & ~pilot.collinear).any():
                 return best
     return maximise(model, firth=firth)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rifl.arrays import Floats, Ints
+from rifl.compiled import compiled
 from rifl.models.cox import Cox
 
 
@@ -11,17 +12,16 @@ class Residuals:
 
     def __init__(self, model: Cox, coef: Floats) -> None:
         self.model, self.risk, self.dead = model, model.risk(coef), np.flatnonzero(model.event)
-        times, self.tie, self.deaths = np.unique(
-            model.time[self.dead], return_inverse=True, return_counts=True
-        )
-        entry = model.entry if len(model.entry) else model.time // model.span * model.span
-        # A row is at risk at the event times numbered first, ..., last - 1.
-        self.first, self.last = (
-            np.searchsorted(times, entry, "right"),
-            np.searchsorted(times, model.time, "right"),
-        )
-        step = np.arange(len(self.dead)) - (np.cumsum(self.deaths) - self.deaths)[self.tie]
-        self.gone = model.efron * step / self.deaths[self.tie]  # the share of tied deaths that has left
+        # One slot opens each stratum, and one follows for each of its event times.
+        opening = model.time // model.span * model.span
+        slots = np.union1d(opening, model.time[self.dead])
+        self.strata, self.tie = slots // model.span, np.searchsorted(slots, model.time[self.dead])
+        # A row is at risk in the slots after `first`, up to and including `last`.
+        self.first = np.searchsorted(slots, model.entry if len(model.entry) else opening, "right") - 1
+        self.last = np.searchsorted(slots, model.time, "right") - 1
+        self.deaths = np.bincount(self.tie)[self.tie]
+        step = np.arange(len(self.dead)) - np.searchsorted(self.tie, self.tie)
+        self.gone = model.efron * step / self.deaths  # the share of tied deaths that has left
         self.at_risk = self._over_risk_set(self.risk)
         self.hazard = self._over_ties(model.weights[self.dead]) / self.at_risk
         self.exposure = self._over_follow_up(self.hazard)
@@ -53,9 +53,9 @@ class Residuals:
         q = (squares / np.maximum(np.bincount(patient, events), 1e-12) ** 2)[patient]
 
         # On a row, E is `entered` plus risk times the baseline hazard so far.
-        baseline = np.append(0, np.cumsum(np.bincount(self.tie, self.hazard)))
+        baseline = self._so_far(self.hazard)
         entered = _before(patient, events) - risk * baseline[self.first]
-        so_far = (baseline[self.tie] + baseline[self.tie + 1]) / 2
+        so_far = (baseline[self.tie - 1] + baseline[self.tie]) / 2
         on_rows = np.zeros(len(x))
         for by_row, by_event in ((q * risk * entered, self.hazard), (q * risk**2, self.hazard * so_far)):
             on_rows += by_row * self._over_follow_up(by_event)
@@ -71,26 +71,35 @@ class Residuals:
         return self.risk * (column * self.exposure - self._over_follow_up(self.hazard * mean))
 
     def _over_risk_set(self, by_row: Floats) -> Floats:
-        size = len(self.deaths) + 1
+        size = len(self.strata)
         change = np.bincount(self.last, by_row, size) - np.bincount(self.first, by_row, size)
-        tied = np.bincount(self.tie, by_row[self.dead])
-        return np.asarray(np.cumsum(change[:0:-1])[::-1][self.tie] - self.gone * tied[self.tie])
+        total = _running(change[::-1].astype(float), self.strata[::-1].copy())[::-1]
+        return np.asarray(total[self.tie] - self.gone * np.bincount(self.tie, by_row[self.dead])[self.tie])
 
     def _over_follow_up(self, by_event: Floats) -> Floats:
-        running = np.zeros(len(self.deaths) + 1)
-        np.cumsum(np.bincount(self.tie, by_event), out=running[1:])
+        running = self._so_far(by_event)
         total = running[self.last] - running[self.first]
         total[self.dead] -= np.bincount(self.tie, by_event * self.gone)[self.tie]
         return total
 
+    def _so_far(self, by_event: Floats) -> Floats:
+        return _running(np.asarray(np.bincount(self.tie, by_event, len(self.strata)), float), self.strata)
+
     def _over_ties(self, by_event: Floats) -> Floats:
-        return np.asarray((np.bincount(self.tie, by_event) / self.deaths)[self.tie])
+        return np.asarray(np.bincount(self.tie, by_event)[self.tie] / self.deaths)
 
 
 def _before(patient: Ints, values: Floats) -> Floats:
     """For each row, the sum over that patient's earlier rows."""
-    order = np.argsort(patient, kind="stable")
-    running, sorted_patients = np.cumsum(values[order]) - values[order], patient[order]
-    before = np.empty_like(values)
-    before[order] = running - running[np.searchsorted(sorted_patients, sorted_patients)]
+    order, before = np.argsort(patient, kind="stable"), -values
+    before[order] += _running(values[order], patient[order])
     return before
+
+
+@compiled
+def _running(values: Floats, groups: Ints) -> Floats:
+    """Cumulative sums in place, afresh in each group, so that one group's rounding cannot swamp the next."""
+    for i in range(1, len(values)):
+        if groups[i] == groups[i - 1]:
+            values[i] += values[i - 1]
+    return values

@@ -66,7 +66,9 @@ class RegressionDesign:
     def trial(self, rng: np.random.Generator) -> Trial:
         study, samples, seed = self.study, self.draw(rng), int(rng.integers(2**53))
         transcript = rounds.answer_in_memory(study, samples, seed, self.minimums)
-        extras = Extras(study.resamples * self.comparators, curve=False, comparators=self.comparators)
+        extras = Extras(
+            study.resamples * self.comparators, curve=False, comparators=self.comparators, diagnostics=False
+        )
         (target,) = regression.conclude(study, list(samples), transcript, seed, extras).targets
         truth = sum(slope**2 for slope in self.slopes) if self.squared_norm else self.slopes[0]
         trial = Trial.of(target, truth, list(samples)[: len(samples) - len(self.shifts)])
