@@ -179,10 +179,11 @@ def _weight(model: Model, summary: RegressionSummary) -> float:
 
 def _is_calibrated(model: Model, summary: RegressionSummary, sites: int) -> bool:
     """Whether Wald tests of this site hold their level on the whole vector, and far into the tail."""
-    plain = model.family in ("logistic", "cox") and not (model.variance or model.weights or model.cluster)
+    clustered = model.cluster or (model.patient and model.family != "cox")
+    plain = model.family in ("logistic", "cox") and not (model.variance or model.weights or clustered)
     if plain or (model.variance == "model" and model.family != "gaussian"):
         return True
-    if model.cluster or model.patient:  # the number of clusters, which decides it, stays at the site
+    if clustered:  # the number of clusters, which decides it, stays at the site
         return False
     # The noise in an estimated variance inflates every site's share of the statistic, and the shares add up.
     terms = len(summary.terms)
