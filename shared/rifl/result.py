@@ -1,7 +1,7 @@
 """A result, with the ways to look at it. Each method imports what it needs, so that `combine` stays light."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from rifl.analyses.findings import Findings
 from rifl.errors import InputError
@@ -18,7 +18,7 @@ class Result(Findings):
     """What `rifl.combine` and the client return."""
 
     @classmethod
-    def of(cls, findings: Findings) -> Self:
+    def of(cls, findings: Findings) -> "Result":
         return cls.model_construct(**dict(findings))
 
     def target(self, which: int | str = 0) -> Target:
@@ -38,8 +38,7 @@ class Result(Findings):
     def __str__(self) -> str:
         return self.summary()
 
-    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
-        printer.text(self.summary())
+    __repr__ = __str__
 
     def _repr_html_(self) -> str:
         from rifl.report.page import notebook_view
@@ -65,7 +64,7 @@ class Result(Findings):
         return to_csv(self.site_records() if sites else self.records())
 
     def to_html(self, *, digest: str | None = None, extra: "Extra | None" = None) -> str:
-        """The report. `digest` is the hash of the signed result, if there is one."""
+        """The report. `digest` is the hash of the analyst's result, which a site's copy cannot work out."""
         from rifl.report.page import report
 
         return report(self, digest, extra)

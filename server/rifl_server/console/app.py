@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from rifl.errors import InputError, RefusedError
+from rifl.errors import InputError, RefusedError, UnreachableError
 from rifl_server.console import consortium, results, sessions, studies
 from rifl_server.console.pages import ROOT, redirect, render, status_of
 
@@ -35,7 +35,7 @@ def mount(app: FastAPI) -> None:
     console.mount("/static/report", StaticFiles(packages=[("rifl.report", "static")]))
     console.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     console.add_exception_handler(sessions.SignedOutError, _ask_to_sign_in)
-    for error in (RefusedError, InputError, RequestValidationError, HTTPException):
+    for error in (RefusedError, InputError, UnreachableError, RequestValidationError, HTTPException):
         console.add_exception_handler(error, _explain)
     for path in ("/", ROOT):
         app.add_api_route(path, lambda: RedirectResponse(f"{ROOT}/"), include_in_schema=False)
@@ -54,10 +54,14 @@ def _ask_to_sign_in(request: Request, _: Exception) -> Response:
 
 
 def _explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, RefusedError | InputError):
-        return render(request, "error.html", status_of(error), error=str(error))
-    status = error.status_code if isinstance(error, HTTPException) else 404
-    cause = "There is no such page. Check the address."
-    if isinstance(error, HTTPException) and status not in (404, 405):
-        cause = error.detail
+    match error:
+        case RefusedError() | InputError():
+            status, cause = status_of(error), str(error)
+        case UnreachableError():  # its message names the database, so only the log gets it
+            request.state.cause = str(error)
+            status, cause = 503, "The coordinator's database is not available. Try again."
+        case HTTPException() if error.status_code not in (404, 405):
+            status, cause = error.status_code, error.detail
+        case _:
+            status, cause = 404, "There is no such page. Check the address."
     return render(request, "error.html", status, error=cause)

@@ -10,9 +10,10 @@ from fastapi import APIRouter, Depends, Request, Response
 from rifl import limits
 from rifl.errors import InputError, RefusedError
 from rifl.protocol.api import Profile
-from rifl_server.console.pages import Db, redirect, render, status_of
+from rifl_server.console.pages import Db, redirect, render
 from rifl_server.service import access
 from rifl_server.service.access import Actor
+from rifl_server.web import guards
 
 COOKIE = "__Host-rifl-session"  # the prefix stops other hosts and plain HTTP from setting it
 _COOKIE_RULES: dict[str, Any] = {"secure": True, "httponly": True, "samesite": "strict"}
@@ -37,6 +38,10 @@ def _visitor(request: Request, db: Db) -> Visitor:
     secret = request.cookies.get(COOKIE)
     if not secret or not (actor := access.signed_in(db, secret)):
         raise SignedOutError
+    request.state.caller = actor.name
+    if request.app.state.requests.is_spent(actor.token_id):
+        raise guards.too_many_requests()
+    request.app.state.requests.count(actor.token_id)
     request.state.visitor = visitor = Visitor(actor, hmac.digest(secret.encode(), b"form", "sha256").hex())
     return visitor
 
@@ -79,9 +84,11 @@ def sign_in(request: Request, db: Db, form: Annotated[dict[str, str], Depends(_c
     try:
         token = Profile.parse(given, "The profile").token if given.startswith("{") else given
         secret = access.sign_in(db, token)
-    except (RefusedError, InputError) as error:
+    except (RefusedError, InputError):
+        if request.app.state.failures.is_spent(guards.address(request.scope)):
+            raise guards.too_many_requests() from None
         cause = "This token is wrong or revoked. Check it, or ask the operator for a new one."
-        return render(request, "sign_in.html", status_of(error), then=then, error=cause)
+        return render(request, "sign_in.html", 401, then=then, error=cause)
     response = redirect(then if _OWN_PAGE.fullmatch(then) else "/")
     response.set_cookie(COOKIE, secret, max_age=access.SESSION_SECONDS, **_COOKIE_RULES)
     return response

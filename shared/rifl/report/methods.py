@@ -1,5 +1,6 @@
 """A methods paragraph for a manuscript, and what identifies the run."""
 
+from hashlib import sha256
 from importlib.metadata import version
 
 from rifl.analyses.findings import Findings
@@ -36,6 +37,8 @@ def paragraph(findings: Findings) -> str:
 
 def identifiers(findings: Findings, digest: str | None) -> dict[str, str]:
     run = findings.run
+    if digest is None and run and not findings.only_site:
+        digest = sha256(findings.to_bytes()).hexdigest()  # these are the bytes that were signed
     found = {
         "Study": run and run.id,
         "Study hash (SHA-256)": run and run.hash,
@@ -126,6 +129,8 @@ def _majority(findings: Findings) -> list[str]:
         "passed a test of homogeneity, with the error rate shared between the test and the interval"
         + ", and among the targets" * findings.simultaneous
         + ".",
+        "Sites were pooled with weights that do not depend on their estimates."
+        * (findings.analysis == "regression"),
         f"We also give the resampled interval of {_RIFL}, from {resampled.resamples:,} resamples."
         if resampled
         else "",

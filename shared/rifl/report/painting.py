@@ -25,7 +25,7 @@ def paint(drawing: Drawing) -> Figure:
     figure = Figure(figsize=(drawing.width / _PIXELS_PER_INCH, drawing.height / _PIXELS_PER_INCH))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, drawing.width), ylim=(drawing.height, 0))
     axes.set_axis_off()
-    fonts = _fonts_for("".join(printable(mark.text) for mark in drawing.marks if isinstance(mark, Text)))
+    fonts = _fonts_for(drawing)
     for layer, mark in enumerate(drawing.marks):
         _paint(axes, mark, layer, fonts)
     return figure
@@ -34,8 +34,11 @@ def paint(drawing: Drawing) -> Figure:
 def encoded(drawing: Drawing, format: str, dpi: int) -> bytes:
     content = BytesIO()
     dpi = min(dpi, int(_MOST_PIXELS / drawing.height * _PIXELS_PER_INCH))
-    with _ONE_AT_A_TIME, rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
-        paint(drawing).savefig(content, format=format, dpi=dpi)
+    with _ONE_AT_A_TIME:
+        # Journals prefer TrueType (42), but only Type 3 can embed every other font that names may need.
+        font_type = 42 if _fonts_for(drawing) == [_FONT] else 3
+        with rc_context({"pdf.fonttype": font_type}):
+            paint(drawing).savefig(content, format=format, dpi=dpi)
     return content.getvalue()
 
 
@@ -70,8 +73,9 @@ def _paint(axes: Axes, mark: Mark, layer: int, fonts: list[str]) -> None:
             )
 
 
-def _fonts_for(text: str) -> list[str]:
+def _fonts_for(drawing: Drawing) -> list[str]:
     """The default font, then installed ones until every character is covered."""
+    text = "".join(printable(mark.text) for mark in drawing.marks if isinstance(mark, Text))
     missing, fonts = set(map(ord, text)), []
     regular = (
         font for font in font_manager.fontManager.ttflist if (font.style, font.weight) == ("normal", 400)

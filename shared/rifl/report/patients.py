@@ -21,10 +21,15 @@ def flow(findings: Findings) -> dict[str, str]:
     sites = contributors(findings)
     if not any(site.flow for site in sites):
         return {}
+    excluded = [site.flow.excluded if site.flow else None for site in sites]
+    eligible = [site.flow.eligible if site.flow else None for site in sites]
+    # Where the number eligible is suppressed, it is at least the number analysed.
+    at_least = [site.n for site, count in zip(sites, eligible, strict=True) if count is None]
     steps = {
-        "excluded by the study's criteria": [site.flow and site.flow.excluded for site in sites],
-        "eligible": [site.flow and site.flow.eligible for site in sites],
-        "lost to missing values": [site.flow and site.flow.missing for site in sites],
+        "screened": excluded + eligible + at_least,
+        "excluded": excluded,
+        "eligible": eligible + at_least,
+        "lost to missing values": [site.flow.missing if site.flow else None for site in sites],
         "analysed": [site.n for site in sites],
     }
     if any(site.events is not None for site in sites):
@@ -33,19 +38,30 @@ def flow(findings: Findings) -> dict[str, str]:
 
 
 def baseline(findings: Findings) -> Table:
+    rows = _rows(contributors(findings))
+    target = _rows([site for site in findings.sites if site.role == "target"])
+    if findings.only_site:
+        return Table.of(
+            [
+                {"Characteristic": name, "This site": row["All sites"]}
+                for name, row in (rows or target).items()
+            ]
+        )
+    for name in rows.keys() & target.keys():
+        rows[name]["Target population"] = target[name]["All sites"]
+    return Table.of(list(rows.values()))
+
+
+def _rows(sites: Sequence[SiteReport]) -> dict[str, dict[str, str]]:
     by_covariate: dict[str, list[tuple[int, Baseline]]] = defaultdict(list)
-    for site in contributors(findings):
+    for site in sites:
         for entry in site.baseline:
             by_covariate[entry.covariate].append((site.n or 1, entry))
     rows = []
     for covariate, entries in by_covariate.items():
-        if levels := dict.fromkeys(level for _, entry in entries for level in entry.levels):
-            rows += [_level(covariate, level, entries) for level in levels]
-        else:
-            rows.append(_number(covariate, entries))
-    if findings.only_site:
-        rows = [{"Characteristic": row["Characteristic"], "This site": row["All sites"]} for row in rows]
-    return Table.of(rows)
+        levels = dict.fromkeys(level for _, entry in entries for level in entry.levels)
+        rows += [_level(covariate, level, entries) for level in levels] or [_number(covariate, entries)]
+    return {row["Characteristic"]: row for row in rows}
 
 
 def _total(counts: Sequence[int | None]) -> str:
@@ -75,7 +91,7 @@ def _number(covariate: str, entries: Entries) -> dict[str, str]:
         part for n, mean, sd in known for part in (math.sqrt(n - 1) * sd, math.sqrt(n) * (mean - overall))
     )
     sd = math.hypot(*parts) / math.sqrt(max(patients - 1, 1))
-    style = f"z,.{max(2 - math.floor(math.log10(sd)), 0)}f" if 1e-5 < sd < 1e9 else ".3g"
+    style = f"z,.{max(2 - math.floor(math.log10(3 * sd)), 0)}f" if 1e-5 < sd < 1e9 else ".3g"
     return _row(
         name, f"{overall:{style}} ({sd:{style}})", [f"{f(means):{style}}" for f in (min, max)], len(known)
     )

@@ -47,20 +47,20 @@ def _target_record(findings: Findings, target: Target) -> Record:
     record: Record = {"target": target.name, "status": target.status, "measure": scale.measure}
     headline = {
         "estimate": target.estimate,
-        "lower": target.interval and target.interval.lower,
-        "upper": target.interval and target.interval.upper,
+        "lower": target.interval.lower if target.interval else None,
+        "upper": target.interval.upper if target.interval else None,
     }
     record |= headline
     if findings.measure.endswith("ratio"):
         for name, value in zip(("ratio", "ratio_lower", "ratio_upper"), headline.values(), strict=True):
             record[name] = scale.shown(value) if scale.is_ratio and value is not None else None
     return record | {
-        "resampled_lower": target.resampled and target.resampled.lower,
-        "resampled_upper": target.resampled and target.resampled.upper,
-        "pooled": pooled and pooled.estimate,
-        "pooled_lower": pooled and pooled.lower,
-        "pooled_upper": pooled and pooled.upper,
-        "sites": target.counts and target.counts.contributing,
-        "assumed_to_agree": target.counts and target.counts.assumed,
+        "resampled_lower": target.resampled.lower if target.resampled else None,
+        "resampled_upper": target.resampled.upper if target.resampled else None,
+        "pooled": pooled.estimate if pooled else None,
+        "pooled_lower": pooled.lower if pooled else None,
+        "pooled_upper": pooled.upper if pooled else None,
+        "sites": target.counts.contributing if target.counts else None,
+        "assumed_to_agree": target.counts.assumed if target.counts else None,
         "tipping_point": target.tipping_point,
     }

@@ -27,7 +27,10 @@ class Scale:
         width = scale.shown(interval.upper) - scale.shown(interval.lower) if interval else 0
         if width <= 0:
             return scale
-        decimals = max(1 - math.floor(math.log10(2.5 * width)), 2 if scale.is_ratio else 0)
+        # Two digits of the width; but ratios keep their customary two decimals while those will do.
+        decimals = max(1 - math.floor(math.log10(width)), 0)
+        if scale.is_ratio and width > 0.04:
+            decimals = 2
         return cls(measure, scale.is_ratio, target.null, decimals)
 
     def shown(self, value: float) -> float:
@@ -37,8 +40,11 @@ class Scale:
         if value is None:
             return NOTHING
         shown = self.shown(value)
-        if abs(shown) >= 1e6 or self.decimals > 7 or (self.is_ratio and shown < 0.1):
-            return f"{shown:.{self.decimals + 1 if self.is_ratio and shown >= 0.1 else 2}g}"
+        if abs(shown) >= (1e6 if self.is_ratio else 1e12):
+            return f"{shown:.3g}"
+        if shown and (self.decimals > 7 or (self.is_ratio and shown < 0.1)):
+            digits = math.floor(math.log10(abs(shown))) + 1 + self.decimals
+            return f"{shown:.{min(max(digits, 2), 12)}g}"
         return f"{shown:z.{self.decimals}f}"
 
     def limit(self, value: float) -> str:

@@ -51,7 +51,7 @@ def targets(findings: Findings, extra: Extra | None = None) -> Table:
             f"{'Maximin' if maximin else 'Guaranteed'} {level(findings.alpha)}": interval,
             "Resampled": scale.span(target.resampled),
             "Pooled": scale.estimate(pooled.estimate, pooled) if pooled else NOTHING,
-            "Sites": count(target.counts and target.counts.contributing),
+            "Sites": count(target.counts.contributing if target.counts else None),
             "Tipping": count(target.tipping_point),
         }
         rows.append(row)

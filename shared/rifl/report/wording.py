@@ -69,9 +69,9 @@ def finding(findings: Findings, target: Target) -> str:
         return f"No majority of sites agrees on {target.name}, so there is no interval."
     if target.interval is None:
         return f"Too few sites contributed to {target.name}, so there is no interval."
-    whose = "of the maximin model" if findings.analysis == "maximin" else "that most sites share"
-    measure = "effect" if scale.measure == "estimate" else scale.measure
-    subject = f"For {target.name}, the {measure}"
+    whose = "in the maximin model" if findings.analysis == "maximin" else "that most sites share"
+    measure = "effect" if scale.measure in ("estimate", "difference") else scale.measure
+    subject = f"For {target.name}{_contrast(findings, target)}, the {measure}"
     if findings.analysis == "tate":
         subject = "In the target population, the average treatment effect"
     bounds = f"{interval_name(findings)} {scale.span(target.interval)}"
@@ -84,6 +84,18 @@ def finding(findings: Findings, target: Target) -> str:
         side = "above" if target.interval.lower > target.null else "below"
         verdict = f"The whole interval is {side} {null}, which shows an effect."
     return f"{subject} {whose} {value}. {verdict}"
+
+
+def _contrast(findings: Findings, target: Target) -> str:
+    """What a coefficient compares, where the study says."""
+    covariates = findings.run.study.model.covariates if findings.run else ()
+    for covariate in covariates:
+        if not target.name.startswith(covariate.label):
+            continue
+        if any(term.name == target.name for term in covariate.terms):
+            unit = "unit" if covariate.scale == 1 else f"{covariate.scale:g} units"
+            return f" (against {covariate.categories[0]})" if covariate.categories else f" (per {unit})"
+    return ""
 
 
 def assumption(findings: Findings, target: Target) -> str:
@@ -121,11 +133,11 @@ def attendance(target: Target) -> str:
         return ""
     text = f"Of {plural(counts.roster, 'site')}, {counts.contributing} contributed to {target.name}."
     if counts.ineligible:
-        text += f" Outside the count, on size or case mix alone: {counts.ineligible}."
+        text += f" The count leaves out {counts.ineligible} whose size or case mix did not suit."
     if counts.missing:
-        text += f" Missing for other reasons: {counts.missing}."
+        text += f" {plural(counts.missing, 'eligible site')} gave no estimate."
         if counts.required and target.interval:
-            text += f" A missing site may be one that agrees, so only {counts.required} contributors need to."
+            text += f" Any such site may agree, so the interval relies on only {counts.required} of the rest."
     return text
 
 
@@ -226,7 +238,7 @@ def who_stands_apart(findings: Findings) -> str:
         return ""
     if not (sites := apart(findings)):
         who = f"{findings.only_site} is not" if findings.only_site else "No site is"
-        return f"{who} shown to stand apart from every majority."
+        return f"{who} shown to stand apart."
     verbs = "stands apart, and fits" if len(sites) == 1 else "stand apart, and fit"
     return f"{listing(sites)} {verbs} no majority of sites."
 

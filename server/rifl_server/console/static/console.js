@@ -47,11 +47,16 @@ for (const button of document.querySelectorAll("[data-copies]")) {
   });
 }
 
-// Select the line that an error in a study file names.
+// Select the line that an error in a study file names, or the one line that sets the field it names.
 const faulty = document.querySelector("textarea[aria-invalid]");
-const line = faulty && document.getElementById("error").textContent.match(/\bline (\d+)/)?.[1];
-if (line) {
-  const lines = faulty.value.split("\n").slice(0, line);
-  const end = lines.join("\n").length;
-  faulty.setSelectionRange(end - lines.at(-1).length, end);
+if (faulty) {
+  const error = document.getElementById("error").textContent;
+  const lines = faulty.value.split("\n");
+  const setsField = new RegExp(`\\b${error.match(/: \S*?(\w+): /)?.[1]}"?\\s*[=:]`);
+  const setting = lines.flatMap((text, index) => (setsField.test(text) ? [index + 1] : []));
+  const line = error.match(/\bline (\d+)/)?.[1] ?? (setting.length === 1 && setting[0]);
+  if (line) {
+    const end = lines.slice(0, line).join("\n").length;
+    faulty.setSelectionRange(end - lines[line - 1].length, end);
+  }
 }

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
+from statistics import NormalDist, median
 
 from rifl.analyses.findings import Findings
 from rifl.inference.results import Interval, Standing, Target
@@ -101,7 +101,7 @@ def forest(findings: Findings, target: Target, rows: slice = EVERY_ROW) -> Drawi
         drawing.add(*legend(_MARGIN, bottom + 56, [(PALE_BLUE, wording.interval_name(findings))]))
     if any(row.color == VERMILION for row in sites):
         drawing.add(Dot(290, bottom + 56, 3.5, VERMILION, hollow=True))
-        drawing.add(Text(300, bottom + 56, "stands apart: fits no majority", color=GREY, size=11))
+        drawing.add(Text(300, bottom + 56, "stands apart, on this term or another", color=GREY, size=11))
     return drawing
 
 
@@ -168,19 +168,21 @@ def _site_rows(findings: Findings, target: Target) -> list[_Row]:
 
 
 def _totals(findings: Findings, target: Target) -> list[_Row]:
-    maximin, pooled = findings.analysis == "maximin", target.comparator("fixed")
-    rows = [
-        target.interval
-        and _Row("Maximin" if maximin else "Guaranteed", target.interval, target.estimate, BLUE),
-        target.resampled and _Row("Resampled", target.resampled, None, ORANGE),
-        pooled and _Row("Pooled", pooled, pooled.estimate, GREY),
-    ]
-    return list(filter(None, rows))
+    rows = []
+    if target.interval:
+        name = "Maximin" if findings.analysis == "maximin" else "Guaranteed"
+        rows.append(_Row(name, target.interval, target.estimate, BLUE))
+    if target.resampled:
+        rows.append(_Row("Resampled", target.resampled, None, ORANGE))
+    if pooled := target.comparator("fixed"):
+        rows.append(_Row("Pooled", pooled, pooled.estimate, GREY))
+    return rows
 
 
 def _extent(sites: list[_Row], totals: list[_Row], target: Target) -> list[float]:
     """Every estimate and every total; only the least precise sites' intervals may run off the axis."""
-    by_width = sorted(sites, key=lambda row: row.interval.upper - row.interval.lower)
-    whole = totals + by_width[: math.ceil(0.8 * len(sites))]
+    widths = [row.interval.upper - row.interval.lower for row in sites]
+    widest = 3 * median(widths or [0])
+    whole = totals + [row for row, width in zip(sites, widths, strict=True) if width <= widest]
     ends = (end for row in whole for end in (row.interval.lower, row.interval.upper))
     return [target.null, *ends, *(row.estimate for row in sites if row.estimate is not None)]

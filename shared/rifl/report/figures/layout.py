@@ -37,14 +37,16 @@ class Axis:
     def ticks(self, gap: float) -> list[tuple[float, str]]:
         """Pixels and labels, at least `gap` pixels apart."""
         most = abs(self.end - self.start) / gap
+        low, high = self.low, self.high
         if not self.is_ratio:
-            return [(self(value), f"{value:.8g}") for value in round_numbers(self.low, self.high, most)]
-        low, high = max(self.low, -_LARGEST_LOG), min(self.high, _LARGEST_LOG)
+            return [(self(value), f"{value:.12g}") for value in round_numbers(low, high, most)]
+        if max(-low, high) > _LARGEST_LOG or high - low < 1e-9:  # such ratios cannot be written
+            return []
         if high - low < 1.3:
             ratios = round_numbers(math.exp(low), math.exp(high), most / math.exp((high - low) / 2))
         else:
-            ratios = _ratio_ladder(low, high, (self.high - self.low) / most)
-        return [(self(math.log(ratio)), f"{ratio:.{8 if ratio < 10 else 4}g}") for ratio in ratios]
+            ratios = _ratio_ladder(low, high, (high - low) / most)
+        return [(self(math.log(ratio)), f"{ratio:.{12 if high - low < 1.3 else 4}g}") for ratio in ratios]
 
     def draw_across(self, drawing: Drawing, top: float, bottom: float, title: str) -> None:
         """Takes 45 pixels below `bottom`."""
@@ -85,7 +87,7 @@ def _ems(character: str) -> float:
         return 1.0
     if character in " .,:;'ijlft()[]I/":
         return 0.32
-    return 0.76 if character.isupper() or not character.isascii() else 0.58
+    return 0.76 if character.isupper() or character in "<>=+#~^" or not character.isascii() else 0.58
 
 
 def shortened(text: str, width: float, size: float = FONT_SIZE) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from rifl.analyses.findings import Findings
-from rifl.report.drawing import INK, WHITE, WIDTH, Drawing, Lines, Point, Text
+from rifl.report.drawing import INK, WHITE, WIDTH, Anchor, Drawing, Lines, Point, Text
 from rifl.report.figures.layout import EVERY_ROW, column_width, legend, shortened
 from rifl.report.figures.votes import grid, runs
 
@@ -36,7 +36,7 @@ def scores(findings: Findings, rows: slice = EVERY_ROW) -> Drawing | None:
     drawing = Drawing("Generalizability scores by site and target", bottom + 34)
     for column, name in enumerate(targets):
         x, text = left + cell * (column + 0.5), shortened(name, headings, 11)
-        anchor = "start" if upright else "middle"
+        anchor: Anchor = "start" if upright else "middle"
         drawing.add(
             Text(x, top - (6 if upright else 11), text, anchor, size=11, upright=upright, tooltip=name)
         )
