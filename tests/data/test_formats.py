@@ -2,6 +2,7 @@ import sqlite3
 from contextlib import closing
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import psycopg
 import pyreadstat
@@ -51,6 +52,18 @@ def test_no_rows_give_an_empty_sample(tmp_path, suffix):
 def test_a_damaged_or_absent_file_is_named(write, tmp_path, suffix):
     assert "site" in refusal(SURVIVAL, write(bytes(range(256)) * 9, f"site{suffix}"))
     assert "Cannot read" in refusal(SURVIVAL, tmp_path / f"absent{suffix}")
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_file_cut_short_is_refused(tmp_path, suffix):
+    WRITERS[suffix](PATIENTS, path := tmp_path / f"site{suffix}")
+    path.write_bytes(path.read_bytes()[:-500])
+    assert "again" in refusal(SURVIVAL, path)
+
+
+def test_stata_single_precision_falls_on_the_right_side_of_a_cut(tmp_path):
+    pd.DataFrame({"x": np.float32([5.1, 5]), "y": [1, 2]}).to_stata(path := tmp_path / "site.dta")
+    assert cohort_of(study_of({"column": "x", "cuts": [5.1]}), path).sample.x.tolist() == [[1], [0]]
 
 
 def test_parquet_types(tmp_path):

@@ -31,6 +31,8 @@ def read_statistical(path: Path, request: Request) -> Batches:
     readers = {".sas7bdat": "read_sas7bdat", ".xpt": "read_xport", ".dta": "read_dta"}
     read = getattr(pyreadstat, readers.get(path.suffix.lower(), "read_sav"))
     options = {"encoding": request.settings.encoding, "output_format": "polars"}
+    if path.suffix.lower() == ".xpt" and path.stat().st_size % 80:  # the format states no number of rows
+        raise InputError(f"{path} does not end on a whole record, so it is incomplete. Export it again.")
     try:
         header = read(path, metadataonly=True, **options)[1].column_names
         local = {name: header[position] for name, position in request.locate(header).items()}
@@ -42,7 +44,12 @@ def read_statistical(path: Path, request: Request) -> Batches:
     for name, column in local.items():
         if labels := metadata.variable_value_labels.get(column):
             request.origin.labels[name] = {str(code): label for code, label in labels.items()}
-    yield _numbered(frame, local, 0)
+    # Stata's usual type is single precision, whose 0.1 must not turn into 0.10000000149.
+    types = metadata.readstat_variable_types
+    single = [
+        column for column, dtype in frame.schema.items() if (types[column], dtype) == ("float", pl.Float64)
+    ]
+    yield _numbered(frame.cast(dict.fromkeys(single, pl.Float32)), local, 0)
 
 
 def read_spreadsheet(path: Path, request: Request) -> Batches:

@@ -13,6 +13,7 @@ from rifl.tables.table import ABSENT, Table
 Keys = NDArray[np.uint64]
 
 _FNV_OFFSET, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_NOBODY = 0
 _LONGEST = 128  # bytes in an identifier
 
 
@@ -22,13 +23,13 @@ class Patients:
     def __init__(self, table: Table, identifier: str | None, named: Ints | None) -> None:
         self.table = table
         self.identifier = identifier
-        person = table.groups(identifier) if named is None and identifier else named
+        self._keys = _hashes(table, identifier) if identifier else None
         rows = self.first_row = np.arange(len(table.lines))  # for each row, that of its patient
-        if person is not None:
-            first = np.full(len(rows) + 1, len(rows))
-            np.minimum.at(first, person, rows)
-            self.first_row = np.where(person == ABSENT, rows, first[person])
-        self._one_row_each = person is None or np.array_equal(self.first_row, rows)
+        if named is not None:
+            self.first_row = _first_rows(named, named == ABSENT)
+        elif self._keys is not None and len(_distinct(self._keys)) < len(rows):
+            self.first_row = _first_rows(self._keys, self._keys == _NOBODY)
+        self._one_row_each = np.array_equal(self.first_row, rows)
 
     @property
     def basis(self) -> str:
@@ -51,26 +52,36 @@ class Patients:
 
     def keys(self, rows: Bools) -> Keys:
         """Sorted and distinct. Sites store keys, so these must be the same in every release."""
-        if self.identifier:
-            keys = self._hashes(self.identifier, rows)
-        else:
-            keys = self.table.lines[self.first_row[rows]].astype(np.uint64)
-        keys.sort()
-        return np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
-
-    def _hashes(self, identifier: str, rows: Bools) -> Keys:
-        """The 64-bit FNV-1a hash of each row's identifier."""
-        identities, codes = self.table.identities(identifier), self.table.text[identifier].codes
-        lengths = identities.str.len_bytes().fill_null(0).to_numpy()
-        if (wrong := ((lengths == 0) | (lengths > _LONGEST))[codes] & rows).any():
+        if self._keys is None:
+            return _distinct(self.table.lines[self.first_row[rows]].astype(np.uint64))
+        if (nameless := (self._keys == _NOBODY) & rows).any():
             raise FitError(
                 "bad_data",
-                f"{self.table.at(wrong.argmax(), identifier)}: every patient needs an identifier, of up to "
-                f"{_LONGEST} bytes. Fill it in, or remove `identifier`.",
+                f"{self.table.at(nameless.argmax(), self.identifier or '')}: every patient needs an "
+                f"identifier, of up to {_LONGEST} bytes. Fill it in, or remove `identifier`.",
             )
-        width = int(np.clip(lengths.max(initial=0), 1, _LONGEST))
-        octets = np.array([text.encode() for text in identities.fill_null("").to_list()], dtype=f"S{width}")
-        keys = np.full(len(octets), _FNV_OFFSET)
-        for position, column in enumerate(octets.view(np.uint8).reshape(-1, width).T):
-            keys = np.where(position < lengths, (keys ^ column) * _FNV_PRIME, keys)
-        return keys[codes[rows]]
+        return _distinct(self._keys[rows])
+
+
+def _hashes(table: Table, identifier: str) -> Keys:
+    """The 64-bit FNV-1a hash of each row's identifier."""
+    identities = table.identities(identifier).fill_null("")
+    lengths = identities.str.len_bytes().to_numpy().astype(np.int64)
+    octets = np.frombuffer(identities.str.join("").item().encode(), np.uint8)
+    starts = np.cumsum(lengths) - lengths
+    keys = np.full(len(lengths), _FNV_OFFSET)
+    for position in range(min(lengths.max(initial=0), _LONGEST)):
+        stepped = (keys ^ octets.take(starts + position, mode="clip")) * _FNV_PRIME
+        np.copyto(keys, stepped, where=position < lengths)
+    keys[(lengths == 0) | (lengths > _LONGEST)] = _NOBODY
+    return keys[table.text[identifier].codes]
+
+
+def _first_rows(person: Ints | Keys, unknown: Bools) -> Ints:
+    _, first, inverse = np.unique(person, return_index=True, return_inverse=True)
+    return np.where(unknown, np.arange(len(person)), first[inverse])
+
+
+def _distinct(keys: Keys) -> Keys:
+    keys = np.sort(keys)  # many times quicker than np.unique's hash table
+    return np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
