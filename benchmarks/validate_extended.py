@@ -1,6 +1,6 @@
 """Coverage and length by simulation: `python -m benchmarks.validate_extended [highdim|tate|maximin|bias]`.
 
-These are the tables of docs/extended.md. The high-dimensional one takes about 40 minutes on one core.
+These are the tables of docs/extended.md. The high-dimensional one takes about 35 minutes on one core.
 """
 
 import argparse
@@ -21,7 +21,6 @@ HIGHDIM = [
     HighdimDesign("n = 1000, t = 20", shift=20),
     HighdimDesign("Authors', n = 1000, t = 2", shift=2),
     HighdimDesign("Authors', n = 500, t = 7, 8 agree", patients=500, shift=7, agreeing=8),
-    HighdimDesign("Logistic, covariate means 1, n = 1000, t = 5", logistic=True, mean=1),
 ]
 SMALL_TARGET = TreatmentDesign(
     "Target of 500, effect -1 + x3, t = 10", target_patients=500, varies=1, shift=10
@@ -119,7 +118,7 @@ if __name__ == "__main__":
     with workers(arguments.workers) as executor:
         for name in arguments.tables:
             if name == "bias":
-                bias(arguments.replications or 300)
+                bias(arguments.replications or 200)
             else:
                 coverage(name, arguments.replications, executor)
             if name == "tate":

@@ -90,6 +90,13 @@ def test_a_copied_or_constant_column_gets_no_estimate_and_spoils_no_other(n):
     assert np.isfinite(found.values).tolist() == [True, False, False]
 
 
+def test_directions_are_found_when_covariates_share_strong_factors():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((300, 3)) @ rng.standard_normal((3, 200)) + 0.2 * rng.standard_normal((300, 200))
+    found = debias(x, rng.normal(x[:, 0]), Lasso(0, np.zeros(200), False), np.eye(1, 200), published=True)
+    assert np.abs(found.levers @ x - np.eye(1, 200)).max() < 1.01 * np.sqrt(2.01 * np.log(201) / 300) / 1.5**4
+
+
 def test_standard_errors_allow_for_noise_that_varies():
     rng = np.random.default_rng(1)
     x = rng.standard_normal((4000, 5))

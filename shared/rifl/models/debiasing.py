@@ -15,10 +15,10 @@ from rifl.models.lasso import Lasso
 
 EXTREME_RISK = 0.05
 ROWS_PER_TERM_TO_INVERT = 6
-SLACKS = 1.5 ** np.arange(-4, 2)  # the values of mu to try, over sqrt(2.01 log(P)/n)
+SLACKS = 1.5 ** np.arange(1, -5, -1)  # the values of mu to try, over sqrt(2.01 log(P)/n)
 LARGEST_SLACK = 0.45  # at one half, a covariate and its exact copy would pass for distinguishable
 TOLERANCE = 1e-4  # the share of mu by which a coordinate may still move
-SWEEPS = 3000
+NEWTON_STEPS, SWEEPS = 60, 50  # sweeps between steps
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def shared_bias(n: int, p: int, *, logistic: bool) -> float:
 def _directions(z: Floats, units: Floats) -> Floats:
     """For each unit vector e, the least u'Su with max|Su - e| <= mu and |e'Su - 1| <= mu.
 
-    mu is zero when rows abound, and otherwise the first of a few values at which such a u is found.
+    mu is zero when rows abound, and otherwise the last of a few falling values at which such a u is found.
     """
     n, p = z.shape
     gram = z.T @ z
@@ -100,31 +100,53 @@ def _directions(z: Floats, units: Floats) -> Floats:
     slacks = SLACKS * np.sqrt(2.01 * np.log(p + 1) / n)
     directions = np.full(units.shape, np.nan)
     for unit, direction in zip(np.ascontiguousarray(units), directions, strict=True):
+        dual, miss = np.zeros(p + 1), unit.copy()
         for slack in slacks[slacks < LARGEST_SLACK]:
-            if _descend(gram, unit, n - 1, slack, direction):
+            if not _solve_dual(gram, unit, slack, dual, miss, rank=n - 1):
                 break
+            direction[:] = dual[:p] + dual[p] * unit
     return directions
 
 
-@compiled
-def _descend(gram: Floats, unit: Floats, rank: int, slack: float, direction: Floats) -> bool:
-    """Coordinate descent on the dual, which is a lasso in the p + 1 constraints. Fills `direction` if solved.
+def _solve_dual(gram: Floats, unit: Floats, slack: float, dual: Floats, miss: Floats, rank: int) -> bool:
+    """The dual is a lasso in the p + 1 constraints. This updates `dual` and `miss`, which is e - Su.
 
     When mu is infeasible the dual is unbounded, and runs off along a null vector of S: one with more
     nonzero entries than S has rank.
     """
-    p = len(unit)
     along = gram @ unit
-    dual = np.zeros(p + 1)
-    miss = unit.copy()  # e - Su
-    for sweep in range(SWEEPS):
-        largest, moved = 0.0, 0
+    for _ in range(NEWTON_STEPS):
+        if _descend(gram, unit, along, slack, dual, miss):
+            return True
+        support = np.flatnonzero(dual[:-1])
+        if len(support) > rank or not np.isfinite(dual).all():
+            break
+        # Coordinate descent crawls when covariates share strong factors. A Newton step does not.
+        block, before = gram[np.ix_(support, support)], dual[support]
+        pull = miss[support] - slack * np.sign(before)
+        step = np.linalg.solve(block + np.diag(1e-10 * block.diagonal()), pull)
+        for length in 0.5 ** np.arange(20):
+            change = np.where((before + length * step) * before < 0, -before, length * step)
+            if change @ block @ change / 2 < pull @ change:
+                dual[support] += change
+                miss -= change @ gram[support]
+                break
+    return False
+
+
+@compiled
+def _descend(gram: Floats, unit: Floats, along: Floats, slack: float, dual: Floats, miss: Floats) -> bool:
+    """A few sweeps of coordinate descent, and whether they converged. `along` is Se."""
+    p = len(unit)
+    for _ in range(SWEEPS):
+        largest = 0.0
         for j in range(p + 1):
             column = gram[j] if j < p else along
             curvature = column[j] if j < p else along @ unit
             pull = (miss[j] if j < p else miss @ unit) + curvature * dual[j]
             excess = abs(pull) - slack
-            if excess > 0 and curvature <= 0:
+            if excess > 0 and curvature <= 0:  # a constant column: unbounded at once
+                dual[j] = np.inf
                 return False
             step = (np.sign(pull) * excess / curvature if excess > 0 else 0.0) - dual[j]
             if step != 0:
@@ -132,11 +154,6 @@ def _descend(gram: Floats, unit: Floats, rank: int, slack: float, direction: Flo
                     miss[i] -= step * column[i]
                 dual[j] += step
                 largest = max(largest, abs(step) * curvature)
-                moved += 1
         if largest <= TOLERANCE * slack:
-            for i in range(p):
-                direction[i] = dual[i] + dual[p] * unit[i]
             return True
-        if sweep >= 50 and moved > rank:
-            break
     return False
