@@ -88,7 +88,7 @@ def departures(findings: Findings) -> Table:
     """Sites that differ in the same way share a row."""
     apart, sites = wording.apart(findings), defaultdict(list)
     for site, terms in wording.departures(findings).items():
-        standing = "fits no majority" if site in apart else "may still fit a majority"
+        standing = "fits no majority" if site in apart else "may be chance"
         sites[wording.listing(terms, 6) or "no one term alone", standing].append(site)
     rows = [
         {"Who differs": ", ".join(names), "On": terms, "Standing": standing}

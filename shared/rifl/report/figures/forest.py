@@ -100,8 +100,9 @@ def forest(findings: Findings, target: Target, rows: slice = EVERY_ROW) -> Drawi
     if target.interval:
         drawing.add(*legend(_MARGIN, bottom + 56, [(PALE_BLUE, wording.interval_name(findings))]))
     if any(row.color == VERMILION for row in sites):
+        meaning = "stands apart" + ", on this term or another" * bool(target.screened_on)
         drawing.add(Dot(290, bottom + 56, 3.5, VERMILION, hollow=True))
-        drawing.add(Text(300, bottom + 56, "stands apart, on this term or another", color=GREY, size=11))
+        drawing.add(Text(300, bottom + 56, meaning, color=GREY, size=11))
     return drawing
 
 
