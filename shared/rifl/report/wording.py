@@ -72,7 +72,9 @@ def finding(findings: Findings, target: Target) -> str:
     whose = "in the maximin model" if findings.analysis == "maximin" else "that most sites share"
     measure = "effect" if scale.measure in ("estimate", "difference") else scale.measure
     subject = f"For {target.name}{_contrast(findings, target)}, the {measure}"
-    if findings.analysis == "tate":
+    if target.name == "effect":  # the one term of summaries that name none
+        subject = f"The {measure}"
+    elif findings.analysis == "tate":
         subject = "In the target population, the average treatment effect"
     bounds = f"{interval_name(findings)} {scale.span(target.interval)}"
     value = (
