@@ -50,7 +50,7 @@ def result(
                 if not (entries := site.ledger.find(kind, copy.study)):
                     raise InputError(f"This site received no {kind} for that study. Leave out --{kind}.")
                 path.write_bytes(entries[-1].body)
-    show_result(Result.of(copy.findings), as_json=as_json, report=report)
+    show_result(Result.of(copy.findings), as_json=as_json, report=report, digest=copy.result)
 
 
 @ledger.command("list")

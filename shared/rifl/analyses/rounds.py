@@ -71,7 +71,7 @@ def open_note(envelope: Envelope, plan: Plan, study_hash: str, round: int) -> No
 
 def open_answer(envelope: Envelope, site: str, plan: Plan, study_hash: str, earlier: Transcript) -> Answer:
     """Verify a site's answer to the round after `earlier`, and check that it suits the study."""
-    if site not in asked(plan.study, plan.roster, earlier):
+    if site not in plan.roster or not asked(plan.study, [site], earlier):
         raise TrustError(f"This round did not ask {site}.")
     answer = keys.verify(envelope, Answer, plan.roster[site])
     if (answer.site, answer.study, answer.round) != (site, study_hash, len(earlier) + 1):
@@ -113,7 +113,7 @@ def conclude(
         simultaneous=study.simultaneous,
         seed=plan.seed,
         targets=conclusion.targets,
-        sites=tuple(_report(site, study, roster, transcript, conclusion, digests[site]) for site in roster),
+        sites=tuple(_report(site, study, transcript, conclusion, digests[site]) for site in roster),
         maximin=conclusion.maximin,
         run=Run(
             id=plan.id, hash=study_hash, study=plan.study, label=reanalysis.label if reanalysis else None
@@ -176,7 +176,6 @@ def _contributors(answers: Mapping[str, Answer]) -> set[str]:
 def _report(
     site: str,
     study: Study,
-    roster: Sequence[str],
     transcript: Transcript,
     conclusion: Conclusion,
     digests: Mapping[int, str],
@@ -184,7 +183,7 @@ def _report(
     own = [answers[site] for answers in transcript if site in answers]
     role = "target" if site == study.target_site else "source"
     dropped = 0 < len(own) < len(transcript) and any(
-        site not in answers and site in asked(study, roster, transcript[:done])
+        site not in answers and asked(study, [site], transcript[:done])
         for done, answers in enumerate(transcript)
     )
     refusal = own[-1].refusal if own else None

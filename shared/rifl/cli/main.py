@@ -42,8 +42,7 @@ def demo(
         return say(f"Saved simulated data. Try `rifl rehearse {write / 'study.json'} {write / 'sites'}`.")
     with tempfile.TemporaryDirectory(prefix="rifl-demo-") as scratch:
         result = _rehearse(simulated.study, simulated.write(Path(scratch)))
-    summary = result.summary(extra={"Truth": simulated.truth})
-    return show_result(result, as_json=as_json, report=report, summary=summary)
+    return show_result(result, as_json=as_json, report=report, extra={"Truth": simulated.truth})
 
 
 @app.command()

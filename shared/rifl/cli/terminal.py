@@ -13,6 +13,7 @@ from rifl.report.safe import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from rifl.report.tables import Extra
     from rifl.result import Result
 
 Report = Annotated[
@@ -75,13 +76,20 @@ def print_json(value: object) -> None:
     typer.echo(to_json(value, by_alias=True, bytes_mode="base64"))
 
 
-def show_result(result: "Result", *, as_json: bool, report: Path | None, summary: str | None = None) -> None:
+def show_result(
+    result: "Result",
+    *,
+    as_json: bool,
+    report: Path | None,
+    digest: str | None = None,
+    extra: "Extra | None" = None,
+) -> None:
     if as_json:
         print_json(result)
     else:
-        typer.echo(summary or result.summary())
+        typer.echo(result.summary(extra=extra))
     if report:
-        result.save_report(report)
+        result.save_report(report, digest=digest, extra=extra)
         typer.echo(f"Saved the report as {report}.", err=True)
 
 

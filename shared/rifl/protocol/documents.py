@@ -72,7 +72,7 @@ D = TypeVar("D", bound=Document)
 
 class Signature(Message):
     keyid: PublicKey
-    sig: bytes = Field(max_length=64)
+    sig: bytes = Field(max_length=64, json_schema_extra={"maxLength": 88})  # in base64
 
 
 class Envelope(Message):
