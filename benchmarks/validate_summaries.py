@@ -61,6 +61,7 @@ CELLS = (
     Cell("Squared norm at zero, 4 of 10 sites off by 12 SE", 10, 5, (12,) * 4, norm=True),
     Cell("Squared norm, terms at 1 SE, 4 of 10 off by 12 SE", 10, 5, (12,) * 4, truth=1, norm=True),
     Cell("Squared norm, terms at 10 SE, 4 of 10 off by 12 SE", 10, 5, (12,) * 4, truth=10, norm=True),
+    Cell("Squared norm of one term at 2 SE, 1 of 3 off by -40 SE", 3, 1, (-40,), truth=2, norm=True),
     Cell("24 sites, 11 off by 6 SE", 24, 5, (6,) * 11, replications=1000),
     Cell("30 sites, 14 off by 3 SE", 30, 5, (3,) * 14, replications=1000),
     Cell("60 unequal sites, 29 off by 25 SE", 60, 1, (25,) * 29, spread=0.7, replications=1000),

@@ -218,6 +218,15 @@ def test_coverage_of_the_squared_norm(slope, agree_on):
     assert coverage(make, 3 * slope**2, 200, target=SquaredNorm(), agree_on=agree_on) > 0.92
 
 
+def test_coverage_of_a_square_that_one_site_dominates():
+    errors = np.array([1, 20, 20])
+
+    def make(seed):
+        return one_term(np.random.default_rng(seed).normal([2, 2, 9000], errors), errors)
+
+    assert coverage(make, 4, 400, target=SquaredNorm()) > 0.94
+
+
 def test_simultaneous_intervals_cover_together():
     def all_cover(seed, simultaneous):
         evidence = consortium(seed, 3, 6, off=1, shift=60)
@@ -233,3 +242,10 @@ def test_five_hundred_unequal_sites():
     assert 0 in target.interval
     assert target.interval.upper - target.interval.lower < 0.6
     assert [standing.plausible for standing in target.sites] == [True] * 260 + [False] * 240
+
+
+def test_far_heavy_sites_do_not_loosen_the_outer_bound():
+    values = np.append(np.random.default_rng(0).normal(size=31), np.resize([10, -10], 29))
+    weights = np.repeat([1.0, 8], [31, 29])
+    interval = without_search(one_term(values, weights=weights, calibrated=False)).interval
+    assert interval.upper - interval.lower < 2.1 * 2.004654 / np.sqrt(31)

@@ -134,17 +134,16 @@ class Consortium:
         estimates = self.estimates[:, columns][rows]
         covariances = self.covariances_of(columns)[rows]
         if isinstance(target, SquaredNorm):
-            values, variances = _squared_norms(estimates, covariances)
-            weights = 1 / np.trace(covariances, axis1=1, axis2=2)
+            weights = self._weights(rows, 1 / np.trace(covariances, axis1=1, axis2=2))
+            eligible = int((~self.outside_count(columns)).sum())
+            partners = np.sort(weights)[: max(eligible // 2 - (eligible - len(rows)), 0)].sum()
+            values, variances = _squared_norms(estimates, covariances, weights / (weights + partners))
         else:
             loading = np.array([target.weights[self.terms[column]] for column in columns], float)
             if not (np.abs(np.log10(np.abs(loading))) <= 15).all():
                 raise InputError(f"The target {target.name!r} needs weights of a size from 1e-15 to 1e15.")
             values, variances = estimates @ loading, covariances @ loading @ loading
-            weights = 1 / variances
-        if self.weights is not None and len(rows):
-            most = _WEIGHT_EXCESS * np.median(self.weights[rows] / weights) * weights
-            weights = np.minimum(self.weights[rows], most)
+            weights = self._weights(rows, 1 / variances)
         shared = None
         if self.shared is not None:
             if isinstance(target, SquaredNorm):
@@ -152,16 +151,23 @@ class Consortium:
             shared = self.shared[np.ix_(rows, rows)] * loading[0] ** 2
         return Estimates(target.name, kind, columns, rows, values, variances, weights, shared)
 
+    def _weights(self, rows: Ints, precisions: Floats) -> Floats:
+        if self.weights is None or not len(rows):
+            return precisions
+        most = _WEIGHT_EXCESS * np.median(self.weights[rows] / precisions) * precisions
+        return np.asarray(np.minimum(self.weights[rows], most))
 
-def _squared_norms(estimates: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+
+def _squared_norms(estimates: Floats, covariances: Floats, shares: Floats) -> tuple[Floats, Floats]:
     """Unbiased estimates |t|^2 - tr V, and a variance that errs high.
 
     The true variance is 4 theta'V theta + 2 tr V^2. A site's own t, put for theta, understates it just
-    when the estimate falls short, so the median site's is used where that gives more.
+    when the estimate falls short. So the median t is used where that gives more, and is moved away from
+    zero by a pool's error. `shares` is the most that each site can weigh in a bare majority.
     """
     if not len(estimates):
         return np.empty(0), np.empty(0)
-    typical = np.median(estimates, axis=0)
+    typical, squares = np.median(estimates, axis=0), (covariances**2).sum(axis=(1, 2))
     own = np.einsum("li,lij,lj->l", estimates, covariances, estimates)
-    variances = 4 * np.maximum(own, covariances @ typical @ typical) + 2 * (covariances**2).sum(axis=(1, 2))
-    return (estimates**2).sum(axis=1) - np.trace(covariances, axis1=1, axis2=2), variances
+    slopes = np.sqrt(np.maximum(own, covariances @ typical @ typical)) + np.sqrt(shares * squares)
+    return (estimates**2).sum(axis=1) - np.trace(covariances, axis1=1, axis2=2), 4 * slopes**2 + 2 * squares

@@ -78,6 +78,8 @@ class Plausibility:
         if estimates.shared is not None:
             self._allow_for(estimates.shared / self._unit**2)
 
+        variances = 1 / self._precisions
+        self._pair_q = np.subtract.outer(self._values, self._values) ** 2 / np.add.outer(variances, variances)
         # The far tail in which pairs are tested is trusted only where the vector test is.
         trusted = np.outer(calibrated, calibrated)
         self._pair_p = np.where(trusted, 2 * ndtr(-np.abs(estimates.pair_z)), 1.0)
@@ -117,7 +119,10 @@ class Plausibility:
 
     def compatible(self, size: int) -> Bools:
         """(n, n): the pairs that may be together in a set of this size."""
-        return self._pair_p >= self.levels.pairs / max(math.comb(size, 2), 1)
+        passing = self._pair_p >= self.levels.pairs / max(math.comb(size, 2), 1)
+        return np.asarray(
+            passing & (self._pair_q <= self._q_limits[size - 1])
+        )  # a set's Q is at least a pair's
 
     def passes(self, members: Ints) -> bool:
         quota = Quota.of_sites(len(members), self.count)

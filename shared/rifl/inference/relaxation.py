@@ -27,9 +27,10 @@ _RATIO_STEPS = 50
 _Q_SLACK = 0.1  # a cell is small enough when it understates Q by no more
 _TOLERANCE = 0.004  # in standard errors of the pool
 
-# The rows of `table`. The first five are summed over a set, into a tuple in the same order.
+# The rows of `table`. A set is described by its sums of the first five, and its last score per unit of mass.
 WEIGHT, MOMENT, SPREAD, COST, PRECISION, MASS, VALUE, SCORE = range(8)
-Sums = tuple[float, float, float, float, float]
+EDGE = 5
+Sums = tuple[float, float, float, float, float, float]
 
 
 class Problem(NamedTuple):
@@ -96,6 +97,10 @@ def _bound_cell(
     within = beyond = _select(table, problem, order)
     if within[COST] > limit:
         return -np.inf, 0.0
+    # A site that does not fit even with the cheapest company must not get in as a fraction either.
+    for site in range(len(order)):
+        if (min(within[EDGE], 0.0) - table[SCORE, site]) * table[MASS, site] > limit - within[COST]:
+            table[COST, site] = np.inf
     bound, price, tangent = np.inf, 0.0, np.sqrt(within[SPREAD])
     reached = _end(within, problem.z)
     for _ in range(_PRICES):
@@ -132,7 +137,8 @@ def _maximise(
     for step in range(_RATIO_STEPS):
         for site in range(len(order)):
             above = table[MOMENT, site] - ratio * table[WEIGHT, site]
-            table[SCORE, site] = above + slope * table[SPREAD, site] - price * table[COST, site]
+            score = above + slope * table[SPREAD, site] - price * table[COST, site]
+            table[SCORE, site] = score if table[COST, site] < np.inf else -np.inf
         sums = _select(table, problem, order)
         guess, ratio = (
             ratio,
@@ -182,4 +188,4 @@ def _select(table: Floats, problem: Problem, order: Ints) -> Sums:
         spread += part * table[SPREAD, site]
         cost += part * table[COST, site]
         precision += part * table[PRECISION, site]
-    return weight, moment, spread, cost, precision
+    return weight, moment, spread, cost, precision, table[SCORE, order[start]]
