@@ -113,6 +113,7 @@ def test_planning(options, shown):
         "--majority 0.2",
         "--dispersion 1",
         "--plot plot.doc",
+        "--dask cluster",
         "--published --family cox",
         "--published --agreeing 7",
         "--analysis tate --terms 3",

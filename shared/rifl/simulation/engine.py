@@ -1,6 +1,7 @@
 """Replicate a design and sum up. Each replication has its own seed, so it may run anywhere."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
@@ -78,7 +79,13 @@ def workers(count: int | None = None, dask: str | None = None) -> Iterator[Execu
             from distributed import Client
         except ImportError:
             raise InputError("Dask is not installed. Install federated-rifl[dask].") from None
-        with Client(dask, set_as_default=False) as client:
+        if not re.fullmatch(r"((tcp|tls)://)?[^/\s]+:[0-9]{1,5}", dask):
+            raise InputError("Give the Dask scheduler's address as tcp://HOST:PORT or tls://HOST:PORT.")
+        try:
+            client = Client(dask, set_as_default=False, timeout=10)
+        except OSError:
+            raise InputError(f"No Dask scheduler answered at {dask}. Check that it is running.") from None
+        with client:
             yield client.get_executor(pure=False)
     elif (count or os.cpu_count() or 1) == 1:
         yield None
