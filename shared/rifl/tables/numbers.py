@@ -28,7 +28,6 @@ class NumberReader:
         self.origin = origin
         self.settings = settings
         self.codebook = codebook
-        origin.decimal = settings.decimal
 
     def read(self, batch: Batch, names: Sequence[str]) -> dict[str, Floats]:
         """NaN is a missing value."""

@@ -83,7 +83,9 @@ def _request(
     optional: Collection[str],
     settings: Settings | None,
 ) -> Request:
-    return Request(Origin(name), settings or Settings(), [*text, *numbers], optional, {*numbers} - {*text})
+    settings = settings or Settings()
+    origin = Origin(name, decimal=settings.decimal)
+    return Request(origin, settings, [*text, *numbers], optional, {*numbers} - {*text})
 
 
 def _ahead(batches: Batches) -> Batches:
