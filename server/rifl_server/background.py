@@ -91,16 +91,16 @@ class Background:
 
     def _analyse(self, index: int) -> None:
         seconds = self._settings.claim_seconds
-        while not self._stopping.is_set() and (claim := results.claim(self._db, seconds)):
+        while not self._stopping.is_set():
             if not self._workers[index].alive:
+                log.warning("A worker ended. Another takes its place, and any analysis that it held.")
                 self._workers[index].close()
                 self._workers[index] = Worker()
-            outcome = self._workers[index].run(claim.job, partial(self._renew, claim), every=seconds / 3)
-            if outcome:
+            if (claim := results.claim(self._db, seconds)) is None:
+                return
+            if outcome := self._workers[index].run(claim.job, partial(self._renew, claim), every=seconds / 3):
                 results.finish(self._db, claim, outcome)
             else:
-                log.warning("A worker ended during an analysis, which will be run again.")
-                self._workers[index].close()
                 results.renew(self._db, claim, 0)
 
     def _renew(self, claim: results.Claim) -> None:

@@ -21,15 +21,15 @@ LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 def connect(settings: Settings) -> Database:
-    """The database, whatever it holds."""
+    """The folder and the database, made if need be."""
     settings.dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return Database(settings.database.get_secret_value() if settings.database else settings.sqlite_file)
+    return _database(settings)
 
 
 def existing(settings: Settings) -> Database:
     """The database of a coordinator that has been set up."""
     if settings.database or settings.sqlite_file.exists():
-        db = connect(settings)
+        db = _database(settings)
         with db.write() as tx:
             if revision(tx):
                 migrate(tx)
@@ -57,6 +57,10 @@ def restore(settings: Settings, path: Path) -> None:
         identity.refresh_inboxes(tx)  # sites then offer again what came after the back-up
         tx.record(access.LOCAL.name, "coordinator.restored")
         _write_files(tx, settings, new_token=True)
+
+
+def _database(settings: Settings) -> Database:
+    return Database(settings.database.get_secret_value() if settings.database else settings.sqlite_file)
 
 
 def _public_url(settings: Settings, earlier: str | None) -> str:

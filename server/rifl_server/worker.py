@@ -58,22 +58,29 @@ class Worker:
         """None if the process died."""
         jobs, outcomes = self._process.stdin, self._process.stdout
         assert jobs and outcomes
-        with suppress(BrokenPipeError), selectors.DefaultSelector() as ready:
-            jobs.write(job.to_bytes() + b"\n")
-            jobs.flush()
-            ready.register(outcomes, selectors.EVENT_READ)
-            while not ready.select(every):
-                meanwhile()
-            if (line := outcomes.readline()).endswith(b"\n"):
-                return Outcome.model_validate_json(line)
-        return None
+        outcome = None
+        try:
+            with suppress(BrokenPipeError), selectors.DefaultSelector() as ready:
+                jobs.write(job.to_bytes() + b"\n")
+                jobs.flush()
+                ready.register(outcomes, selectors.EVENT_READ)
+                while not ready.select(every):
+                    meanwhile()
+                if (line := outcomes.readline()).endswith(b"\n"):
+                    outcome = Outcome.model_validate_json(line)
+        finally:
+            if outcome is None:  # or the next job could be given this one's outcome
+                self.close()
+        return outcome
 
     def kill(self) -> None:
         self._process.kill()
 
     def close(self) -> None:
+        self.kill()
+        self._process.wait()
         with suppress(BrokenPipeError), self._process:
-            self.kill()
+            pass  # leaving the block closes the pipes
 
 
 def _warm_up() -> None:

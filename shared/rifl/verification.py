@@ -16,6 +16,7 @@ from rifl.result import Result
 TOLERANCE = 1e-7  # relative: far above rounding between machines, far below a printed digit
 NEAR_ZERO = 1e-10  # for numbers that have no unit, such as scores and p-values
 ON_ONE_SCALE = ("lower", "upper", "estimate", "se")
+ROUNDED = {"target_z": 0.011, "model_z": 0.011}  # stored to two decimals, for display
 
 
 def verify(bundle: Bundle, *, key: str, receipts: Iterable[Envelope] = ()) -> Result:
@@ -86,11 +87,11 @@ def _differences(stated: Any, found: Any, path: str, slack: float = NEAR_ZERO) -
             (abs(found[name]) for name in ON_ONE_SCALE if isinstance(found.get(name), float)), default=0
         )
         for name in stated:
-            own_slack = TOLERANCE * scale if name in ON_ONE_SCALE else NEAR_ZERO
+            own_slack = TOLERANCE * scale if name in ON_ONE_SCALE else ROUNDED.get(name, NEAR_ZERO)
             yield from _differences(stated[name], found[name], f"{path}.{name}", own_slack)
     elif isinstance(stated, tuple) and isinstance(found, tuple) and len(stated) == len(found):
         for index, pair in enumerate(zip(stated, found, strict=True)):
-            yield from _differences(pair[0], pair[1], f"{path}[{index}]")
+            yield from _differences(pair[0], pair[1], f"{path}[{index}]", slack)
     elif isinstance(stated, float) and isinstance(found, float):
         if not math.isclose(stated, found, rel_tol=TOLERANCE, abs_tol=slack):
             yield f"{path} is {stated}, and should be {found}"

@@ -55,7 +55,10 @@ class Site:
         self.coordinator, self.name, self.key = coordinator, name or unique("Site"), keys.Key()
 
     def enrolment(self, **options):
-        secret = Invitation.from_text(self.coordinator.client.invite(self.name, **options).text).secret
+        return self.enrolment_with(self.coordinator.client.invite(self.name, **options).text)
+
+    def enrolment_with(self, invitation):
+        secret = Invitation.from_text(invitation).secret
         return keys.sign(Enrolment(secret=secret, public_key=self.key.public), self.key)
 
     def enrol(self, **options):
@@ -199,8 +202,8 @@ class Process(Coordinator):
         self.process.kill()
         self.process.wait()
 
-    def ready(self, profile_path=None):
-        profile_path = profile_path or self.folder / "operator.json"
+    def ready(self):
+        profile_path = self.folder / "operator.json"
         until(lambda: self._alive() and profile_path.exists())
         self.connect(profile_path, f"https://127.0.0.1:{self.port}")
         until(self.answers)

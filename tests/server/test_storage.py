@@ -29,8 +29,8 @@ def test_the_migrations_build_the_schema_that_the_code_uses(hub):
         assert compare_metadata(MigrationContext.configure(tx.connection), metadata) == []
 
 
-def test_replicas_that_start_together_set_up_one_coordinator(tmp_path, database):
-    settings = Settings.load(dir=tmp_path, database=database)
+def test_replicas_that_start_together_set_up_one_coordinator(tmp_path, postgres_url):
+    settings = Settings.load(dir=tmp_path, database=postgres_url)
 
     def start(_):
         with closing(setup.connect(settings)) as db:
