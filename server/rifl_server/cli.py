@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from rifl.cli import remote_views as views
-from rifl.cli.terminal import AsJson, Commands, printable, say
+from rifl.cli.terminal import AsJson, Commands, say
 
 if TYPE_CHECKING:
     from rifl_server.store.database import Database
@@ -169,6 +169,7 @@ def carry_in(
     from rifl.files import write_private
     from rifl.protocol.documents import Envelope
     from rifl.protocol.messages import Parcel
+    from rifl.report.safe import printable
     from rifl_server.service import inbox, uploads
 
     if parcel.stat().st_size > limits.INBOX_BYTES:

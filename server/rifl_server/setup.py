@@ -77,7 +77,7 @@ def _authority(tx: Transaction, settings: Settings) -> str | None:
     if settings.issues_certificates:
         return certificates.public_part(tx.execute(select(coordinator.c.own_authority)).scalar_one())
     try:
-        return settings.authority and certificates.public_part(settings.authority.read_bytes())
+        return certificates.public_part(settings.authority.read_bytes()) if settings.authority else None
     except ValueError:
         raise InputError(f"{settings.authority} holds no certificate. Give --authority a PEM file.") from None
 

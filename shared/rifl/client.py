@@ -206,7 +206,7 @@ class Client:
             except UnreachableError:
                 time.sleep(pause)
         try:
-            response = self._http.request(method, path, content=body and body.to_bytes(), **options)
+            response = self._http.request(method, path, content=body.to_bytes() if body else None, **options)
         except httpx.HTTPError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise TrustError(

@@ -24,7 +24,9 @@ def test_generated_requests(tmp_path, postgres_url, mode):
         study, site = hub.published_study(hub.sites(3)), Site(hub).enrol()
         schema = schemathesis.openapi.from_dict(hub.web.get("/openapi.json").json())
         for operation in (found.ok() for found in schema.get_all_operations()):
-            exercise(hub, operation, mode, study, site)
+            has_input = list(operation.iter_parameters()) or list(operation.body)
+            if has_input or mode.is_positive:
+                exercise(hub, operation, mode, study, site)
 
 
 def exercise(hub, operation, mode, study, site):

@@ -20,7 +20,7 @@ from tests.server.support import Site, Threaded
 DESIGNS = {
     "highdim": HighdimDesign(patients=200, sites=4, agreeing=3, terms=30),
     "tate": TreatmentDesign(sites=4, agreeing=3, target_patients=500),
-    "maximin": MaximinDesign(terms=12, sites=3),
+    "maximin": MaximinDesign(terms=60, sites=4, spread=0.25),
 }
 
 

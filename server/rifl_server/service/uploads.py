@@ -208,7 +208,9 @@ def _read(envelope: Envelope) -> Answer | InputError:
         return error
 
 
-def _check(tx: Transaction, seat: Row[Any], envelope: Envelope, signer: identity.Signer) -> Envelope:
+def _check(
+    tx: Transaction, seat: Row[*tuple[Any, ...]], envelope: Envelope, signer: identity.Signer
+) -> Envelope:
     plan, earlier = course.plan_of(tx, seat.study), course.before_round(tx, seat.study, seat.round)
     rounds.open_answer(envelope, seat.site, plan, seat.hash, earlier)
     return keys.sign(

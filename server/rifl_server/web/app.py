@@ -25,9 +25,8 @@ def create_app(db: Database, settings: Settings, url: str, tls: Tls | None = Non
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        background = Background(
-            db, settings, partial(asyncio.get_running_loop().call_soon_threadsafe, waiting.wake)
-        )
+        loop = asyncio.get_running_loop()
+        background = Background(db, settings, lambda moved: loop.call_soon_threadsafe(waiting.wake, moved))
         background.start()
         if tls:
             background.repeat(tls.renew, 1)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import HTMLResponse
-from jinja2 import Template
+from jinja2 import Environment, Template
 from pydantic.json_schema import models_json_schema
 
 from rifl.analyses.rounds import Reanalysis
@@ -91,4 +91,4 @@ def describe_api(app: FastAPI) -> dict[str, Any]:
 
 @cache
 def _template() -> Template:
-    return Template(Path(__file__).with_name("docs.html").read_text("utf-8"), autoescape=True)
+    return Environment(autoescape=True).from_string(Path(__file__).with_name("docs.html").read_text("utf-8"))
