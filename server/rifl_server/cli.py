@@ -192,10 +192,11 @@ def carry_in(
 def carry_out(site: Site, file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None:
     """Write a site's tasks and results to a file, to be carried by hand."""
     from rifl.files import write_private
+    from rifl.protocol.api import SiteName
     from rifl_server.service import inbox
 
     with _open(folder, database) as db:
-        waiting = inbox.carry_out(db, site)
+        waiting = inbox.carry_out(db, SiteName.parse({"site": site}, "The name").site)
     write_private(file, waiting.to_bytes())
     say(f"Saved {file}. Tasks: {len(waiting.tasks)}. Results: {len(waiting.deliveries)}.")
 

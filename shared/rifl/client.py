@@ -6,6 +6,7 @@ import re
 import ssl
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -129,7 +130,8 @@ class Client:
             if (left := end - time.monotonic()) <= 0:
                 waited_for = ", ".join(status.waiting_for[:10]) or "its analysis"
                 raise RiflError(f"After {timeout:g} s the study still waits for {waited_for}. Wait again.")
-            status = self.status(study_id, wait=left)
+            with suppress(UnreachableError):  # a wait of days must outlast a restart
+                status = self.status(study_id, wait=left)
         if status.state == "stalled":
             raise RiflError(
                 f"Round {status.round} cannot close: too few sites replied for a quorum. "

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from rifl.client import Client
 from rifl.errors import InputError, TrustError
 from rifl.protocol.messages import INBOX_PATH, Inbox, Invitation
 from rifl_server import certificates
@@ -56,6 +57,18 @@ def test_a_process_takes_over_an_analysis_outlives_its_worker_and_stops_cleanly(
     }  # as when the stop times out
     assert "POST /v1/invitations" in log
     assert not any(text in log for text in (hub.profile.token, secret, "PRIVATE KEY"))
+
+
+def test_a_wait_outlasts_a_restart(tmp_path, monkeypatch):
+    monkeypatch.setattr("rifl.client.RETRY_PAUSES", (0.01,))
+    with Threaded(tmp_path) as first:
+        study = first.answered_study(first.sites(3))
+        client, pool = Client(first.profile, trust_env=False), ThreadPoolExecutor(1)
+        waited = pool.submit(client.wait, study.id, timeout=120)
+        until(lambda: first.replica.app.state.waiting.topics)
+    with Threaded(tmp_path, port=first.port) as second, client, pool:
+        second.analyse()
+        assert waited.result().run.id == study.id
 
 
 @pytest.mark.usefixtures("postgres")

@@ -63,7 +63,7 @@ def _upload(kind: type[Document], gives: type[Message], summary: str) -> None:
         UPLOAD_PATHS[kind.payload_type()],
         name=f"upload_{kind.KIND}",
         summary=summary,
-        description=f"The payload is one {kind.__name__}, as {kind.payload_type()}. It may repeat.",
+        description=f"The payload is one {kind.__name__}: {kind.payload_type()}. Retries are safe.",
         response_model=gives,
         openapi_extra=SIGNED | takes(Envelope),
     )(upload)

@@ -54,7 +54,7 @@ def verify(
         )
     key = key or api.Profile.from_file(profile or "").coordinator_key
     receipts = [Envelope.parse(path.read_bytes(), str(path)) for path in receipt or ()]
-    result = verification.verify(signed, key=key, receipts=receipts)
+    result = verification.verify(signed, key=key.strip().lower(), receipts=receipts)
     if as_json:
         hashes = {"study": signed.plan.digest, "result": signed.result.digest}
         print_json({"verified": True, "answers": len(signed.answers), "receipts": len(receipts)} | hashes)
