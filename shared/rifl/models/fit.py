@@ -10,7 +10,7 @@ import numpy as np
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
 from rifl.models.glm import Glm, LeastSquares
-from rifl.models.newton import Likelihood, Maximum, maximise
+from rifl.models.newton import Likelihood, Maximum, cholesky, maximise
 from rifl.models.sample import Sample
 
 Variance = Literal["model", "sandwich", "robust"]
@@ -118,7 +118,10 @@ def _fit_cox(sample: Sample, bias_reduced: bool, variance: Variance, efron: bool
 
 def _at_least(cov: Floats, floor: Floats, best: Maximum) -> Floats:
     """`cov` plus the positive part of its shortfall, in the model's own metric so that units play no part."""
-    shortfall, axes = np.linalg.eigh(best.whiten @ (floor - cov) @ best.whiten.T)
+    excess = best.whiten @ (cov - floor) @ best.whiten.T
+    if cholesky(excess) is not None:
+        return cov
+    shortfall, axes = np.linalg.eigh(-excess)
     added = best.root @ axes * np.sqrt(np.maximum(shortfall, 0))
     return np.asarray(cov + added @ added.T)
 

@@ -92,10 +92,11 @@ def _plain(
             lost = values < (FADING if (values < DIVERGED).any() else 0)
             root = directions[:, ~lost] / np.sqrt(values[~lost] * likelihood.size)
             return coef + directions @ step, point, root, directions[:, lost]
-        floor = _floor(point.loglik, likelihood)
+        floor, before = _floor(point.loglik, likelihood), point.information
         coef, point = next(t for t in _trials(likelihood, coef, directions @ step) if t[1].loglik >= floor)
-        values, axes = np.linalg.eigh(basis.T @ point.information @ basis / likelihood.size)
-        directions = basis @ axes
+        if point.information is not before:  # that of least squares never changes
+            values, axes = np.linalg.eigh(basis.T @ point.information @ basis / likelihood.size)
+            directions = basis @ axes
     raise _stuck()
 
 
@@ -105,10 +106,10 @@ def _penalised(
     """As `_plain`, for the likelihood times the root determinant of its information. Nothing diverges."""
     basis = basis / np.sqrt(likelihood.size)
     step, slope = np.zeros((2, basis.shape[1]))
-    information, inverse, height = np.eye(len(step)), basis @ basis.T, point.loglik
+    information, root, height = np.eye(len(step)), basis, point.loglik
     bend = np.zeros_like(information)  # the penalty's curvature, learnt from its slopes
     for _ in range(ITERATIONS):
-        slope, before = likelihood.penalty_slope(coef, inverse) @ basis, slope
+        slope, before = likelihood.penalty_slope(coef, root @ root.T) @ basis, slope
         bend = _secant_update(bend, step, before - slope)
         gradient = point.score @ basis + slope
         step = np.linalg.solve(information + bend, gradient)
@@ -116,19 +117,25 @@ def _penalised(
             bend = np.zeros_like(bend)
             step = np.linalg.solve(information, gradient)
         if step @ step < CONVERGED**2 * likelihood.size:
-            root = np.linalg.solve(np.linalg.cholesky(information), basis.T).T
             return coef + basis @ step, point, root, basis[:, :0]
         floor, trials = _floor(height, likelihood), _trials(likelihood, coef, basis @ step)
         while True:
             coef, point = next(trials)
             information = basis.T @ point.information @ basis
-            sign, log_determinant = np.linalg.slogdet(information)
-            height = point.loglik + log_determinant / 2
-            if sign > 0 and height >= floor:
+            factor = cholesky(information)
+            if factor is not None and (height := point.loglik + np.log(factor.diagonal()).sum()) >= floor:
                 break
             step /= 2
-        inverse = basis @ np.linalg.solve(information, basis.T)
+        root = basis @ np.linalg.inv(factor).T
     raise _stuck()
+
+
+def cholesky(matrix: Floats) -> Floats | None:
+    """The lower factor, if the matrix is positive definite."""
+    try:
+        return np.asarray(np.linalg.cholesky(matrix), float)
+    except np.linalg.LinAlgError:
+        return None
 
 
 def _trials(likelihood: Likelihood, coef: Floats, step: Floats) -> Iterator[tuple[Floats, Point]]:
