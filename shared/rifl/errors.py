@@ -14,7 +14,7 @@ class TrustError(RiflError):
 
 
 class UnreachableError(RiflError):
-    """The coordinator did not answer; trying again may work."""
+    """The coordinator or a database did not answer; trying again may work."""
 
 
 class RefusedError(RiflError):

@@ -113,7 +113,9 @@ class Result(Findings):
     def predict(self, data: Any) -> "Floats":
         """A maximin model's outcomes, for a matrix or a frame with a column for each of its terms."""
         if self.maximin is None:
-            raise InputError('Only a study with analysis = "maximin" gives a model that predicts.')
+            raise InputError(
+                "Only a maximin study's whole result, not a site's copy, has a model that predicts."
+            )
         return self.maximin.predict(data)
 
 

@@ -1,6 +1,6 @@
 """The decisions of people at the site. Each is bound to a study's hash and kept in the ledger."""
 
-import getpass
+import os
 from typing import Literal
 
 from rifl.errors import InputError
@@ -19,9 +19,12 @@ class Decision(Message):
 
 
 def decide(site: Site, request: Request, *, approved: bool, despite: str | None = None) -> None:
-    decision = Decision(approved=approved, by=getpass.getuser(), despite=despite)
+    account = f"uid {os.getuid()}" if os.name == "posix" else os.getlogin()
+    decision = Decision(approved=approved, by=account, despite=despite)
     with site.store.transaction():
         site.ledger.append("decided", "decision", decision.to_bytes(), request.study_hash)
+        if despite:
+            site.store.hold_task(request.study_hash, despite)  # its reason may have grown since
 
 
 def latest_decision(site: Site, study_hash: str) -> Decision | None:

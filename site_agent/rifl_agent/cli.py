@@ -3,7 +3,6 @@
 import logging
 import signal
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +13,7 @@ from rifl.errors import InputError
 from rifl.files import write_private
 from rifl.report.safe import printable
 from rifl_agent.cli_records import FOLDER, Folder, ledger, result, studies
+from rifl_agent.faults import Faults
 
 app = Commands("Take part in studies without sharing patients.").with_version()
 
@@ -99,14 +99,15 @@ def run(
 
     _log_to_stderr(per_site=not once)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with ExitStack() as stack:
-        sites = [Site(path) for path in folders or [folder]]
+    sites = [Site(path) for path in folders or [folder]]
+    for site in sites:
+        serving.require_ready(site)
+    if not once:
+        serving.serve(sites)
+    with Faults() as faults:
         for site in sites:
-            serving.require_ready(site)
-        if not once:
-            serving.serve(sites)
-        for site in sites:
-            serving.run_once(stack.enter_context(site))
+            with site, faults.noted():
+                serving.run_once(site)
 
 
 app.command()(studies)
@@ -145,7 +146,8 @@ def approve(
         if not yes:
             typer.confirm("Release it in spite of the hold?" if proposal.hold else "Approve?", abort=True)
         # --yes lifts only a hold that `studies` has already listed.
-        approval.decide(site, request, approved=True, despite=request.hold if yes else proposal.hold)
+        despite = None if yes and not request.hold else proposal.hold or request.hold
+        approval.decide(site, request, approved=True, despite=despite)
     say("Approved. `rifl-agent run` or `exchange` sends the answer.")
 
 
@@ -176,12 +178,13 @@ def exchange(
     from rifl_agent.site import Site
 
     _log_to_stderr(per_site=False)
-    with Site(folder) as site:
-        parcel = serving.exchange(
-            site, Inbox.parse(incoming.read_bytes(), str(incoming)) if incoming else None
-        )
-    write_private(out, parcel.to_bytes())
-    say(f"Wrote {len(parcel.documents)} signed document(s) to {out}.")
+    inbox = Inbox.parse(incoming.read_bytes(), str(incoming)) if incoming else None
+    with Site(folder) as site, Faults() as faults:
+        with faults.noted():
+            serving.act_on(site, inbox)
+        parcel = serving.parcel(site)
+        write_private(out, parcel.to_bytes())
+        say(f"Wrote {len(parcel.documents)} signed document(s) to {out}.")
 
 
 @app.command()

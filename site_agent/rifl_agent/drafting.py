@@ -2,16 +2,16 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
 from rifl.analyses.steps import Release, Step, analysis_of
-from rifl.errors import FitError
+from rifl.errors import FitError, UnreachableError
 from rifl.models.sample import Sample
-from rifl.protocol.outbound import Refusal
+from rifl.protocol.outbound import Refusal, RegressionSummary
 from rifl_agent.config import Config
 from rifl_agent.data.cohort import Cohort, prepare
 
@@ -41,12 +41,22 @@ def draft(step: Step, config: Config, folder: Path, earlier_fingerprint: str | N
         fingerprint = _fingerprint(cohort.sample) if len(analysis.schedule(study)) > 1 else ""
         if earlier_fingerprint not in (None, fingerprint):
             raise FitError("data_changed", "The data changed after the study's first round.")
-        return Draft(cohort, analysis.answer(step, cohort.sample), fingerprint=fingerprint)
+        release = analysis.answer(step, cohort.sample)
+        if study.model.family == "gaussian" and study.model.variance == "model" and _withholds(release):
+            # That covariance gives the moments of all but a rare level's patients; subtraction gives theirs.
+            cohort = replace(cohort, baseline=())
+        return Draft(cohort, release, fingerprint=fingerprint)
+    except UnreachableError:  # the database may be back in a moment
+        raise
     except FitError as error:
         return Draft(cohort, refusal=cast(Refusal, error.reason), detail=str(error))
     except Exception as error:  # the study goes on, and the analyst learns only that the agent failed
         log.exception("The fit failed.")
         return Draft(cohort, refusal="internal_error", detail=f"{type(error).__name__}: {error}")
+
+
+def _withholds(release: Release) -> bool:
+    return isinstance(release.summary, RegressionSummary) and bool(release.summary.omitted)
 
 
 def _fingerprint(sample: Sample) -> str:

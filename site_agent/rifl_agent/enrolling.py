@@ -2,6 +2,7 @@
 
 from rifl.errors import InputError
 from rifl.protocol.messages import Invitation
+from rifl.protocol.outbound import KeyChange
 from rifl_agent import gate, receiving
 from rifl_agent.connection import Connection
 from rifl_agent.site import Site
@@ -16,7 +17,8 @@ def enrol(site: Site, invitation: Invitation, *, offline: bool = False) -> None:
             f'{site.folder} is enrolled as "{known.site}". Give "{invitation.site}" its own --dir.'
         )
     entry = gate.enrolment(site, invitation.secret)
-    if known and known.key == receiving.new_key_of(entry):
+    rotated = {change.envelope.unverified(KeyChange).old_key for change in site.ledger.find(KeyChange.KIND)}
+    if known and receiving.new_key_of(entry) in {known.key, *rotated}:  # this invitation has done its work
         return
     pinned = invitation.coordinator_key
     identity = Identity(

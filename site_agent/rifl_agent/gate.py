@@ -7,8 +7,9 @@ import json
 import logging
 from dataclasses import dataclass
 
-from rifl.analyses import rounds
+from rifl.analyses import disclosure, rounds
 from rifl.analyses.steps import Step
+from rifl.errors import InputError
 from rifl.protocol import keys
 from rifl.protocol.documents import Document
 from rifl.protocol.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Note
@@ -38,6 +39,10 @@ def answer(site: Site, request: Request) -> None:
         return
     drafted = _draft(site, request) if standing == "approved" else Draft(refusal="not_approved")
     name = request.plan.study.name
+    # A person approved data that were in order, so they should mend this rather than lose the round.
+    mendable = drafted.refusal in ("bad_data", "unknown_dataset")
+    if mendable and approval.latest_decision(site, request.study_hash):
+        raise InputError(f'Cannot answer "{name}": {drafted.detail} Mend that, or `rifl-agent decline`.')
     with site.store.transaction():
         already = site.ledger.find(Answer.KIND, request.study_hash, request.task.round)
         if already or approval.standing(site, request) != standing:  # another process acted during the fit
@@ -72,9 +77,10 @@ def propose(site: Site, request: Request, drafted: Draft) -> Proposal:
         study=study,
         name=spec.name,
         dataset=spec.dataset,
-        outcome="" if name == spec.target_site else spec.model.outcome.column.casefold(),
+        outcome=cohort.outcome,
+        family=spec.model.family,
+        patients=disclosure.patients(cohort.sample),
         basis=cohort.basis,
-        size=len(cohort.members),
         members=cohort.members.astype("<u8").tobytes(),
         fingerprint=drafted.fingerprint,
         memory=json.dumps(
@@ -83,7 +89,7 @@ def propose(site: Site, request: Request, drafted: Draft) -> Proposal:
     )
     first = site.store.cohort(study) is None
     near = list(differencing.neighbours(record, site.store, config.policy.min_difference)) if first else []
-    hold = " ".join(neighbour.reason for neighbour in near if neighbour.same_outcome) or None
+    hold = " ".join(neighbour.reason for neighbour in near if neighbour.fits_compare) or None
     described = first and not near  # two baseline tables of nearly the same patients give away the rest
     note = release.shared and Note(study=study, round=round, site=name, content=release.shared)
     message = Answer(

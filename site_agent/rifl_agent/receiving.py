@@ -1,27 +1,27 @@
 """The one way in. Nothing from the coordinator is stored or acted on until it verifies."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from rifl.analyses import rounds
 from rifl.analyses.findings import Findings, SiteCopy
-from rifl.errors import RiflError, TrustError
+from rifl.errors import TrustError
 from rifl.protocol import keys
 from rifl.protocol.documents import Envelope
 from rifl.protocol.messages import Delivery, Inbox, Plan, Receipt, Task
 from rifl.protocol.outbound import Acknowledgement, Answer, Enrolment, KeyChange
 from rifl_agent import gate
+from rifl_agent.faults import Faults
 from rifl_agent.ledger import Entry
 from rifl_agent.site import Site
 
 log = logging.getLogger(__name__)
 
+DISPUTED = "disputed-result"
+
 
 def receive(site: Site, inbox: Inbox) -> None:
     """Take in all that verifies; then raise the first fault, if anything did not."""
-    faults: list[RiflError] = []
-    with site.store.transaction():
+    with Faults() as faults, site.store.transaction():
         identity = site.identity
         chain = tuple(keys.follow(inbox.keys, identity.coordinator_keys[-1]))
         if chain != identity.coordinator_keys:
@@ -31,17 +31,15 @@ def receive(site: Site, inbox: Inbox) -> None:
                 settle(site, entry)  # a result that is offered again is acknowledged again below
         tasks: dict[str, Envelope] = {}
         for receipt in inbox.receipts:
-            with _collecting(faults):
+            with faults.noted():
                 take_receipt(site, receipt)
         for task in inbox.tasks:
-            with _collecting(faults):
+            with faults.noted():
                 tasks |= _take_task(site, task)
         for delivery in inbox.deliveries:
-            with _collecting(faults):
+            with faults.noted():
                 _take_result(site, delivery)
         site.store.set_tasks(tasks)
-    if faults:
-        raise faults[0]
 
 
 def new_key_of(entry: Entry) -> str | None:
@@ -64,14 +62,6 @@ def take_receipt(site: Site, envelope: Envelope) -> None:
         raise TrustError("The receipt is for an answer that this site did not send.")
     _keep(site, Receipt.KIND, envelope.to_bytes(), receipt.study, receipt.round)
     settle(site, answers[0])
-
-
-@contextmanager
-def _collecting(faults: list[RiflError]) -> Iterator[None]:
-    try:
-        yield
-    except RiflError as fault:
-        faults.append(fault)
 
 
 def _take_task(site: Site, envelope: Envelope) -> dict[str, Envelope]:
@@ -104,28 +94,34 @@ def _take_result(site: Site, delivery: Delivery) -> None:
     used = {digest for report in copy.findings.sites if report.name == copy.site for digest in report.answers}
     sent = {entry.envelope.digest: entry for entry in site.ledger.find(Answer.KIND, copy.study)}
     receipts = site.ledger.find(Receipt.KIND, copy.study)
-    if not {entry.envelope.unverified(Receipt).answer for entry in receipts} <= used <= set(sent):
-        _keep(site, "disputed-result", delivery.site_copy.to_bytes(), copy.study)
-        raise TrustError(
-            f'The result of "{copy.findings.name}" leaves out or replaces an answer of this site. '
-            "The ledger holds it and the receipts as proof: take them to the consortium."
-        )
     stored = site.ledger.find(SiteCopy.KIND, copy.study)
+    if not {entry.envelope.unverified(Receipt).answer for entry in receipts} <= used:
+        return _dispute(site, delivery, copy, "leaves out an answer for which this site holds a receipt")
+    if not used <= set(sent):
+        return _dispute(site, delivery, copy, "cites an answer that this ledger, perhaps a back-up, lacks")
     if stored and stored[0].envelope.unverified(SiteCopy).result != copy.result:
-        _keep(site, "disputed-result", delivery.site_copy.to_bytes(), copy.study)
-        raise TrustError(f'"{copy.findings.name}" has a second, different result. The ledger holds both.')
-    if _keep(site, SiteCopy.KIND, delivery.site_copy.to_bytes(), copy.study):
+        return _dispute(site, delivery, copy, "differs from the one that this site has stored")
+    if not stored:
+        _keep(site, SiteCopy.KIND, delivery.site_copy.to_bytes(), copy.study)
         log.info('Verified and stored the result of "%s".', copy.findings.name)
     if delivery.bundle:
         _keep(site, "bundle", delivery.bundle.to_bytes(), copy.study)
     for entry in sent.values():
         site.store.unqueue(entry)
-    gate.acknowledge(site, copy.study)
+    return gate.acknowledge(site, copy.study)
+
+
+def _dispute(site: Site, delivery: Delivery, copy: SiteCopy, fault: str) -> None:
+    """It is offered again until acknowledged, but is a fault only the first time."""
+    if _keep(site, DISPUTED, delivery.site_copy.to_bytes(), copy.study):
+        raise TrustError(
+            f'The result of "{copy.findings.name}" {fault}. The ledger holds it as proof: tell the consortium.'
+        )
 
 
 def _keep(site: Site, kind: str, body: bytes, study: str, round: int = 0) -> bool:
-    """Write the first of its kind to the ledger; say whether this was it."""
-    if site.ledger.find(kind, study, round):
+    """Write a document to the ledger unless it is there; say whether it was new."""
+    if any(entry.body == body for entry in site.ledger.find(kind, study, round)):
         return False
     site.ledger.append("received", kind, body, study, round)
     return True

@@ -8,6 +8,7 @@ from rifl.protocol import keys
 from rifl.protocol.messages import Task
 from rifl.protocol.outbound import Answer
 from rifl_agent import approval
+from rifl_agent.receiving import DISPUTED
 from rifl_agent.site import Request, Site
 
 
@@ -30,9 +31,13 @@ def studies(site: Site) -> list[StudyState]:
         refusal = answers[-1].envelope.unverified(Answer).refusal if answers else None
         state, detail = "closed", f"declined: {refusal}" if refusal else ""
         if request := waiting.get(study):
-            state, detail = approval.standing(site, request), request.hold or ""
+            objection = site.config.policy.objection(plan.study, site.identity.site)
+            state = approval.standing(site, request)
+            detail = f"outside policy: {objection}" if objection else request.hold or ""
         elif site.ledger.find(SiteCopy.KIND, study):
             state = "result stored"
+        elif site.ledger.find(DISPUTED, study):
+            state = "result disputed"
         elif answers:
             state = "sending" if study in unsent else "answered"
         states.append(StudyState(study, plan.id, plan.study.name, state, detail))

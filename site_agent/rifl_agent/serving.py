@@ -15,6 +15,7 @@ from rifl_agent import gate, receiving
 from rifl_agent.config import Config
 from rifl_agent.connection import Connection
 from rifl_agent.enrolling import enrol
+from rifl_agent.faults import Faults
 from rifl_agent.ledger import Entry
 from rifl_agent.site import Site
 
@@ -54,27 +55,26 @@ def run_once(site: Site) -> None:
             previous, cursor = cursor, _turn(site, connection, cursor, wait=0)
 
 
-def exchange(site: Site, inbox: Inbox | None) -> Parcel:
-    """The same turn, through files carried by hand."""
-    if inbox:
-        receiving.receive(site, inbox)
-    _answer(site)
+def act_on(site: Site, inbox: Inbox | None) -> None:
+    """Take in an inbox, however it came, and queue the answers that the site has decided to give."""
+    with Faults() as faults:
+        if inbox:
+            with faults.noted():
+                receiving.receive(site, inbox)
+        for request in site.requests():
+            with _one_fit_at_a_time, faults.noted():
+                gate.answer(site, request)
+
+
+def parcel(site: Site) -> Parcel:
     return Parcel(site=site.identity.site, documents=tuple(entry.envelope for entry in site.store.outbox()))
 
 
 def send_queued(site: Site, connection: Connection) -> None:
-    for entry in site.store.outbox():
-        signer = site.key(receiving.new_key_of(entry) if entry.kind == Enrolment.KIND else None)
-        try:
-            reply = connection.upload(entry, signer)
-        except RefusedError as refusal:
-            _handle_refusal(site, connection, entry, refusal)
-            continue
-        with site.store.transaction():
-            if entry.kind == Answer.KIND:
-                receiving.take_receipt(site, Envelope.parse(reply, "The receipt"))
-            else:
-                receiving.settle(site, entry)
+    with Faults() as faults:
+        for entry in site.store.outbox():
+            with faults.noted():
+                _send(site, connection, entry)
 
 
 def _persist(site: Site) -> None:
@@ -101,20 +101,24 @@ def _turn(site: Site, connection: Connection, cursor: str, wait: int) -> str:
         send_queued(site, connection)  # the poll needs the right key
     inbox = connection.poll(site.key(), cursor, wait)
     try:
-        if inbox:
-            receiving.receive(site, inbox)
-    finally:  # one bad document does not stop the other studies
-        try:
-            _answer(site)
-        finally:
-            send_queued(site, connection)
+        act_on(site, inbox)
+    finally:
+        send_queued(site, connection)
     return inbox.cursor if inbox else cursor
 
 
-def _answer(site: Site) -> None:
-    for request in site.requests():
-        with _one_fit_at_a_time:
-            gate.answer(site, request)
+def _send(site: Site, connection: Connection, entry: Entry) -> None:
+    signer = site.key(receiving.new_key_of(entry) if entry.kind == Enrolment.KIND else None)
+    try:
+        reply = connection.upload(entry, signer)
+    except RefusedError as refusal:
+        _handle_refusal(site, connection, entry, refusal)
+        return
+    with site.store.transaction():
+        if entry.kind == Answer.KIND:
+            receiving.take_receipt(site, Envelope.parse(reply, "The receipt"))
+        else:
+            receiving.settle(site, entry)
 
 
 def _handle_refusal(site: Site, connection: Connection, entry: Entry, refusal: RefusedError) -> None:

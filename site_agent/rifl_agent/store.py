@@ -24,7 +24,7 @@ CREATE TABLE IF NOT EXISTS outbox (number INTEGER PRIMARY KEY REFERENCES ledger)
 CREATE TABLE IF NOT EXISTS tasks (study TEXT PRIMARY KEY, envelope BLOB NOT NULL, hold TEXT);
 CREATE TABLE IF NOT EXISTS cohorts (
     study TEXT PRIMARY KEY, name TEXT NOT NULL, dataset TEXT NOT NULL, outcome TEXT NOT NULL,
-    basis TEXT NOT NULL, size INTEGER NOT NULL, members BLOB NOT NULL,
+    family TEXT NOT NULL, patients INTEGER NOT NULL, basis TEXT NOT NULL, members BLOB NOT NULL,
     fingerprint TEXT NOT NULL, memory TEXT NOT NULL
 );
 PRAGMA user_version = {FORMAT};
@@ -47,9 +47,10 @@ class ReleasedCohort:
     study: str
     name: str
     dataset: str
-    outcome: str
+    outcome: str  # the local column; empty at a target site
+    family: str
+    patients: int
     basis: str
-    size: int
     members: bytes  # sorted little-endian 64-bit keys
     fingerprint: str  # of the rows, in a study of several rounds
     memory: str  # JSON, for the study's next round
@@ -66,6 +67,8 @@ class Store:
                 raise InputError(
                     f"{path} has format {found} and this agent reads {FORMAT}. Upgrade the agent."
                 )
+        except sqlite3.OperationalError as error:
+            raise InputError(f"{path} cannot be opened: {error}. Check who else is using it.") from None
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path} cannot be read: {error}. Restore it from a back-up.") from None
         if found == 0:
@@ -123,9 +126,12 @@ class Store:
         row = self._database.execute("SELECT * FROM cohorts WHERE study = ?", [study]).fetchone()
         return ReleasedCohort(*row) if row else None
 
-    def cohorts_sized(self, size: int, within: int) -> Iterator[ReleasedCohort]:
-        rows = self._database.execute("SELECT * FROM cohorts WHERE abs(size - ?) < ?", [size, within])
+    def cohorts_sized_like(self, cohort: ReleasedCohort, within: int) -> Iterator[ReleasedCohort]:
+        rows = self._database.execute(
+            "SELECT * FROM cohorts WHERE min(abs(patients - ?), abs(length(members) - ?) / 8) < ?",
+            [cohort.patients, len(cohort.members), within],
+        )
         return (ReleasedCohort(*row) for row in rows)
 
     def keep_cohort(self, cohort: ReleasedCohort) -> None:
-        self._database.execute("REPLACE INTO cohorts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(cohort))
+        self._database.execute("REPLACE INTO cohorts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(cohort))

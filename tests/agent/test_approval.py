@@ -2,8 +2,10 @@
 
 import json
 
+import polars as pl
 import pytest
 
+from rifl.errors import InputError
 from rifl.protocol.outbound import Answer
 from rifl_agent import approval, records, serving
 from tests.harness import MODEL, STANDING_RULE, command, patients
@@ -132,4 +134,74 @@ def test_another_outcome_on_nearly_the_same_patients_goes_without_a_baseline_tab
     ask(hospitals, site)
     _, sent = ask(hospitals, site, model=MODEL | {"outcome": {"column": "relapsed"}}, **without_first(1))
     assert sent.summary.n == 399
+    assert not sent.baseline
+
+
+LINEAR = {"family": "gaussian", "covariates": MODEL["covariates"][:1]}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (MODEL, MODEL | {"outcome": {"column": "ＤＩＥＤ"}}),
+        (MODEL, MODEL | {"outcome": {"column": "death"}}),
+        (MODEL | {"patient": "doctor"}, MODEL | {"patient": "doctor"}),
+        (LINEAR | {"outcome": {"column": "age"}}, LINEAR | {"outcome": {"column": "stay"}}),
+    ],
+)
+def test_no_way_of_writing_a_study_escapes_the_hold(hospitals, first, second):
+    table = patients(3).with_columns(doctor=pl.col("id") % 100, stay=patients(4)["age"])
+    site = first_of_three(hospitals, 'columns = {death = "died"}\n' + STANDING_RULE, table=table)
+    assert ask(hospitals, site, model=first)[1].summary
+    created, _ = ask(hospitals, site, model=second, include=[{"column": "id", "max": 70_000_398}])
+    assert state(site, created).state == "held"
+
+
+def test_a_hold_can_be_lifted_after_its_reason_has_grown(hospitals):
+    site = first_of_three(hospitals, STANDING_RULE)
+    ask(hospitals, site)
+    for created in [ask(hospitals, site, **without_first(count))[0] for count in (1, 2)]:
+        command("rifl-agent", "approve", created.id, "--dir", site.folder, input="y\n")
+        serving.run_once(site)
+        assert state(site, created).state == "answered"
+
+
+def test_a_reason_code_does_not_tell_of_one_patients_value(hospitals):
+    site = first_of_three(hospitals, STANDING_RULE)
+    for highest in (1, 200):
+        model = MODEL | {"covariates": [{"column": "age", "range": [0, highest]}]}
+        assert ask(hospitals, site, model=model, **without_first(399))[1].refusal == "too_few_patients"
+
+
+def test_the_sites_identifier_is_not_for_studies_to_use_or_overrule(hospitals):
+    table = patients(3).with_columns(person=pl.col("id") % 3)
+    site = first_of_three(hospitals, 'identifier = "person"\n' + STANDING_RULE, table=table)
+    assert ask(hospitals, site, include=[{"column": "Person", "max": 5}])[1].refusal == "not_permitted"
+    assert ask(hospitals, site, model=MODEL | {"patient": "id"})[1].refusal == "too_few_patients"
+
+
+def test_a_file_that_goes_missing_after_approval_does_not_use_up_the_round(hospitals):
+    site = first_of_three(hospitals, "")
+    created, _ = ask(hospitals, site)
+    approval.decide(site, approval.find_request(site, created.id), approved=True)
+    moved = (site.folder / "patients.csv").rename(site.folder / "moved.csv")
+    with pytest.raises(InputError, match="Mend that"):
+        serving.run_once(site)
+    moved.rename(site.folder / "patients.csv")
+    serving.run_once(site)
+    assert hospitals.progress(created, site).rounds == ("answered",)
+
+
+def test_a_linear_models_own_covariance_goes_without_the_baseline_of_a_rare_level(hospitals):
+    table = patients(3).with_columns(ward=(pl.col("id") == 70_000_000).cast(int), stay=patients(4)["age"])
+    site = first_of_three(hospitals, STANDING_RULE, table=table)
+    covariates = [{"column": "age"}, {"column": "ward", "levels": ["0", "1"]}]
+    model = {
+        "family": "gaussian",
+        "outcome": {"column": "stay"},
+        "covariates": covariates,
+        "variance": "model",
+    }
+    _, sent = ask(hospitals, site, model=model)
+    assert sent.summary.terms == ("age",)
     assert not sent.baseline

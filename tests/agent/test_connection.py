@@ -13,7 +13,7 @@ from rifl.errors import RefusedError, TrustError, UnreachableError
 from rifl.protocol import http
 from rifl.protocol.keys import Key
 from rifl.rehearsal import free_port
-from rifl_agent import connection, doctor, serving
+from rifl_agent import connection, doctor, gate, serving
 from rifl_agent.enrolling import enrol
 
 
@@ -67,6 +67,9 @@ def test_an_invitation_works_once_and_may_be_repeated_by_its_site(hospitals):
     with pytest.raises(RefusedError):
         enrol(other, invitation)
     assert other.store.identity() is None
+    gate.change_key(site)
+    serving.run_once(site)
+    enrol(site, invitation)
     assert diagnosis(site) == {}
 
 

@@ -33,7 +33,7 @@ class Played:
         self.sealed = keys.sign(self.plan, COORDINATOR)
 
     def deliver(self, **fields):
-        return serving.exchange(self.site, Inbox(keys=[keys.next_link(COORDINATOR)], **fields))
+        serving.act_on(self.site, Inbox(keys=[keys.next_link(COORDINATOR)], **fields))
 
     def ask(self, round, notes=(), signer=COORDINATOR):
         self.deliver(
@@ -109,6 +109,7 @@ def test_a_result_that_leaves_out_a_receipted_answer_is_kept_as_proof_and_not_ac
     played.deliver(receipts=[keys.sign(receipt, COORDINATOR)])
     with pytest.raises(TrustError, match="leaves out"):
         played.publish([])
-    assert [entry.kind for entry in site.ledger][-1] == "disputed-result"
+    played.publish([])  # offered again, it no longer gets in the way
+    assert [entry.kind for entry in site.ledger][-2:] == ["receipt", "disputed-result"]
     played.publish([answer])
     assert [entry.kind for entry in site.ledger][-2:] == ["site-copy", "acknowledgement"]

@@ -181,3 +181,13 @@ def test_only_absences_that_follow_from_margins_leave_the_count():
 def test_a_study_that_nobody_answers_concludes():
     conclusion, _ = rounds.run_in_memory(study(AGE, ARM), dict.fromkeys("abc"), seed=0)
     assert {target.status for target in conclusion.targets} == {"too_few_sites"}
+
+
+@pytest.mark.parametrize("n", [300, 9000])
+@pytest.mark.parametrize(("untreated", "withheld"), [(1, True), (4, True), (5, False)])
+def test_terms_that_together_single_out_a_few_patients_are_withheld(n, untreated, withheld):
+    rng, row = np.random.default_rng(n), np.arange(n)
+    x = np.column_stack([rng.lognormal(0, 2, n), row < 100, (row < 100) & (row >= untreated)])
+    spec = study(AGE, {"column": "diabetes"}, {"column": "treated"}, family="gaussian")
+    omitted = release(spec, Sample(x, rng.normal(size=n))).omitted
+    assert omitted == (dict.fromkeys(["diabetes", "treated"], "too_few_patients") if withheld else {})

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from rifl.analyses import disclosure
 from tests.data.helpers import cohort_of, refusal, study_of
 
 ARM = {"column": "arm", "levels": ["B", "A", "C"]}
@@ -145,7 +146,7 @@ def test_positions_are_comparable_only_within_one_file(write):
 def test_patients_with_several_rows_count_once(write, model, settings):
     path = write(id=[*range(10)] * 3, x=range(30), y=[None, *range(29)])
     cohort = cohort_of(study_of("x", **model), path, **settings)
-    assert (len(cohort.members), cohort.flow.eligible, cohort.flow.missing) == (10, 10, 0)
+    assert (disclosure.patients(cohort.sample), cohort.flow.eligible, cohort.flow.missing) == (10, 10, 0)
     assert cohort.sample.patient.tolist() == ([*range(10)] * 3)[1:]
     assert cohort.baseline[0].mean == 5.5
 

@@ -175,3 +175,20 @@ def test_an_inspecting_proxy_is_refused_until_its_authority_is_named(hospitals, 
         check["ok"]
         for check in json.loads(command("rifl-agent", "doctor", "--dir", site.folder, "--json").stdout)
     )
+
+
+def test_an_upload_that_a_proxy_blocks_does_not_hold_up_the_next(hospitals, proxy, trio):
+    blocked, other = hospitals.create(), hospitals.create()
+
+    def block(sent):
+        if blocked.hash.encode() in unwrapped(sent.body):
+            raise ConnectionResetError
+        return sent
+
+    proxy.change_request = block
+    with pytest.raises(UnreachableError):
+        serving.run_once(trio[0])
+    assert [hospitals.progress(created, trio[0]).rounds for created in (blocked, other)] == [
+        ("waiting",),
+        ("answered",),
+    ]

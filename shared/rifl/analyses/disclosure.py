@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
+from rifl import limits
+from rifl.analyses.isolation import isolating_terms
 from rifl.analyses.steps import Minimums
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
@@ -62,6 +64,10 @@ def screen_terms(
         if min(counts) < minimums.term_support:
             absent: Omission = "level_absent" if counts[0] == 0 else "reference_absent"
             withheld[term.name] = absent if min(counts) == 0 else "too_few_patients"
+    if len(terms) <= limits.TERMS:
+        isolating = isolating_terms(_distinct_rows(sample), minimums.term_support)
+        for term in compress(terms, isolating):
+            withheld.setdefault(term.name, "too_few_patients")
     if len(withheld) == len(terms):
         raise FitError("rare_terms", f"Every term rests on fewer than {minimums.term_support} patients.")
 
@@ -92,6 +98,14 @@ class _Groups:
 
     def compared(self, level: int | None) -> list[Bools]:
         return [self.rows[level or 1], self.rows[0]] if self.discrete else self.rows
+
+
+def _distinct_rows(sample: Sample) -> Floats:
+    """A patient's rows count once where their covariates are the same."""
+    if sample.patient is None:
+        return sample.x
+    mixture = sample.x @ np.sqrt(np.arange(2, 2 + sample.x.shape[1]) + np.pi)  # tells rows apart
+    return sample.x[np.unique(sample.patient + 1j * mixture, return_index=True)[1]]
 
 
 def _group(sample: Sample, terms: Sequence[Term]) -> dict[str, _Groups]:

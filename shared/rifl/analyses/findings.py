@@ -117,7 +117,9 @@ class Findings(Document):
     def for_site(self, site: str) -> Self:
         own = tuple(report for report in self.sites if report.name == site)
         targets = tuple(target.for_site(site) for target in self.targets)
-        return self.model_copy(update={"sites": own, "targets": targets, "only_site": site})
+        if self.maximin:  # the model, and so each estimate, may be one hospital's own
+            targets = tuple(target.model_copy(update={"estimate": None}) for target in targets)
+        return self.model_copy(update={"sites": own, "targets": targets, "maximin": None, "only_site": site})
 
 
 class SiteCopy(Document):

@@ -64,7 +64,7 @@ class Analysis(Protocol):
         """The site step. Raises `FitError` to decline."""
 
     def check(self, study: Study, answer: Answer, shared: Shared | None, earlier: Transcript) -> None:
-        """Raise `InputError` unless the summary and note suit this study and round. Both ends call it."""
+        """Raise `InputError` unless the summary and note suit this study and round."""
 
     def conclude(self, study: Study, roster: Sequence[str], transcript: Transcript, seed: int) -> Conclusion:
         """The coordinator step. `roster` is sorted. Rounds that had nobody to ask are empty."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rifl.errors import InputError
+from rifl.errors import InputError, UnreachableError
 from rifl.tables.request import Batch, Batches, Request
 
 BATCH_CELLS = 2**18
@@ -59,7 +59,9 @@ def _postgresql(url: str, query: str) -> Iterator[Any]:
     try:
         connection = psycopg.connect(url, connect_timeout=30, client_encoding="utf8")
     except psycopg.OperationalError as error:
-        raise InputError(f"Cannot connect to the database: {_first_line(error)}. Check `url`.") from None
+        raise UnreachableError(
+            f"Cannot connect to the database: {_first_line(error)}. Check `url`."
+        ) from None
     except psycopg.Error:  # its text may quote the password
         raise InputError("The database `url` is malformed. Write postgresql://USER@HOST/DATABASE.") from None
     # A named cursor streams its rows, and takes one SELECT only, so nothing can end the transaction.

@@ -22,6 +22,11 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def local_names(names: Iterable[str], settings: Settings) -> dict[str, str]:
+    renamed = {fold(name): local for name, local in settings.columns.items()}
+    return {name: renamed.get(fold(name), name) for name in names}
+
+
 def shown(cell: object) -> str:
     """A cell as a message quotes it: short, and with no control character."""
     text = str(cell)
@@ -77,8 +82,7 @@ class Request:
         self.settings = settings
         self.optional = optional
         self.numeric = numeric  # wanted as numbers and in no other way
-        renamed = {fold(name): local for name, local in settings.columns.items()}
-        self._local = {name: renamed.get(fold(name), name) for name in names}
+        self._local = local_names(names, settings)
         self._folded = {name: fold(local) for name, local in self._local.items()}
         self._required = {folded for name, folded in self._folded.items() if name not in optional}
 

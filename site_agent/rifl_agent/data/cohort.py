@@ -13,6 +13,7 @@ from rifl.models.sample import Sample
 from rifl.protocol.outbound import Baseline, Flow
 from rifl.protocol.study import Study
 from rifl.tables.read import read_query, read_table
+from rifl.tables.request import fold, local_names
 from rifl.tables.table import Table
 from rifl_agent.data.checks import Checks
 from rifl_agent.data.description import baseline_table, patient_flow
@@ -29,18 +30,37 @@ class Cohort:
     sample: Sample
     flow: Flow
     baseline: tuple[Baseline, ...]
-    members: Keys  # sorted, one for each patient
+    members: Keys  # sorted: one for each identifier, or else for each row
     basis: str  # equal for two cohorts when their members can be compared
+    outcome: str  # the local column, folded; empty at a target site
     checks: Checks
 
 
 def prepare(study: Study, site: str, source: Source, folder: Path, minimums: Minimums) -> Cohort:
     """Raises `FitError`, whose message may quote a cell and must stay at the site."""
-    least = max(minimums.term_support, minimums.cell)
+    _protect_identifier(study, site, source)
     try:
-        return _assemble(study, site, source, _read(study, site, source, folder), least)
+        rows = Selection(_read(study, site, source, folder), source, study.criteria_at(site))
+        few = not rows.eligible.all() and np.count_nonzero(rows.eligible) < minimums.patients
+        try:
+            return _assemble(study, site, rows, least=max(minimums.term_support, minimums.cell))
+        except FitError as error:
+            # Whether so few patients' values are at fault would itself describe them.
+            raise FitError("too_few_patients" if few else error.reason, str(error)) from None
     except InputError as error:
         raise FitError("bad_data", str(error)) from None
+
+
+def _protect_identifier(study: Study, site: str, source: Source) -> None:
+    if source.identifier is not None:
+        used = [
+            part.column
+            for part in (*study.criteria_at(site), *study.covariates_at(site), study.model.outcome)
+        ]
+        if fold(source.identifier) in map(fold, local_names(used, source).values()):
+            raise FitError(
+                "not_permitted", "The study selects or models patients by the `identifier` column."
+            )
 
 
 def _read(study: Study, site: str, source: Source, folder: Path) -> Table:
@@ -57,9 +77,8 @@ def _read(study: Study, site: str, source: Source, folder: Path) -> Table:
     return read_query(url, query, folder, numbers=numbers, text=text, settings=source, digest=digest)
 
 
-def _assemble(study: Study, site: str, source: Source, table: Table, least: int) -> Cohort:
-    model, covariates = study.model, study.covariates_at(site)
-    rows = Selection(table, source, study.criteria_at(site))
+def _assemble(study: Study, site: str, rows: Selection, least: int) -> Cohort:
+    model, covariates, table, source = study.model, study.covariates_at(site), rows.table, rows.source
     columns = {covariate.label: read_covariate(rows, covariate) for covariate in covariates}
     response, groups = Response(y=np.zeros(len(table.lines))), {}
     if site != study.target_site:
@@ -72,7 +91,7 @@ def _assemble(study: Study, site: str, source: Source, table: Table, least: int)
     named = groups.get("patient", groups.get("cluster") if response.entry is not None else None)
     patients = Patients(table, source.identifier, named)
     members = patients.keys(kept)
-    if named is None and len(members) < np.count_nonzero(kept):
+    if patients.by_identifier and patients.count(kept) < np.count_nonzero(kept):
         groups["patient"] = patients.first_row  # so that the site's minimums count people
     flow = patient_flow(
         patients.count(np.ones_like(kept)), patients.count(rows.eligible), patients.count(kept), least
@@ -89,7 +108,9 @@ def _assemble(study: Study, site: str, source: Source, table: Table, least: int)
     parts = {name: part[kept].astype(float) for name, part in response._asdict().items() if part is not None}
     parts |= {role: _renumbered(codes[kept]) for role, codes in groups.items()}
     sample = Sample(x=design_matrix(terms, columns, kept), **parts)
-    return Cohort(sample, flow, baseline, members, patients.basis, rows.checks)
+    (outcome,) = local_names([model.outcome.column], source).values()
+    outcome = "" if site == study.target_site else fold(outcome)
+    return Cohort(sample, flow, baseline, members, patients.basis, outcome, rows.checks)
 
 
 def _renumbered(codes: Ints) -> Ints:

@@ -16,14 +16,17 @@ GLANCE = 256  # rows that settle most questions about a column
 
 
 def patient_flow(total: int, eligible: int, fitted: int, least: int) -> Flow:
-    """The number fitted is released, so `eligible` would reveal `missing`. The total is not released."""
+    """The number fitted is released, so `eligible` would reveal `missing`.
+
+    Another study may give the total, so `eligible` would reveal `excluded` too.
+    """
     excluded, missing = total - eligible, eligible - fitted
-    hidden = 0 < missing < least or fitted < least
+    hidden = 0 < missing < least or 0 < excluded < least or fitted < least
     return Flow(
         excluded=None if 0 < excluded < least else excluded,
         eligible=None if hidden else eligible,
         missing=None if hidden else missing,
-        heavy_loss=not hidden and missing > HEAVY_LOSS * eligible,
+        heavy_loss=min(missing, fitted) >= least and missing > HEAVY_LOSS * eligible,
     )
 
 

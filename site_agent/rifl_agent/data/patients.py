@@ -18,7 +18,7 @@ _LONGEST = 128  # bytes in an identifier
 
 
 class Patients:
-    """Told apart as the study `named` them, or else by the site's identifier, or else one to a row."""
+    """Told apart as the study `named` them or by the site's identifier, whichever makes them fewer."""
 
     def __init__(self, table: Table, identifier: str | None, named: Ints | None) -> None:
         self.table = table
@@ -27,7 +27,9 @@ class Patients:
         rows = self.first_row = np.arange(len(table.lines))  # for each row, that of its patient
         if named is not None:
             self.first_row = _first_rows(named, named == ABSENT)
-        elif self._keys is not None and len(_distinct(self._keys)) < len(rows):
+        so_far = np.count_nonzero(self.first_row == rows)
+        self.by_identifier = self._keys is not None and len(_distinct(self._keys)) < so_far
+        if self._keys is not None and self.by_identifier:
             self.first_row = _first_rows(self._keys, self._keys == _NOBODY)
         self._one_row_each = np.array_equal(self.first_row, rows)
 
@@ -51,9 +53,9 @@ class Patients:
         return int(np.count_nonzero(rows if self._one_row_each else np.bincount(self.first_row[rows])))
 
     def keys(self, rows: Bools) -> Keys:
-        """Sorted and distinct. Sites store keys, so these must be the same in every release."""
+        """Identifiers or else lines, sorted and distinct. Sites store them, so no release may change them."""
         if self._keys is None:
-            return _distinct(self.table.lines[self.first_row[rows]].astype(np.uint64))
+            return self.table.lines[rows].astype(np.uint64)
         if (nameless := (self._keys == _NOBODY) & rows).any():
             raise FitError(
                 "bad_data",
