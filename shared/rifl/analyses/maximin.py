@@ -48,14 +48,15 @@ def schedule(study: Study) -> Sequence[Role]:
 
 
 def seen_by_peers(study: Study) -> str:
-    if len(schedule(study)) == 1:
-        return ""
     target = study.target_site
-    slopes = f"{f'The target site, {target},' if target else 'Every other site'} receives each site's slopes."
-    if len(schedule(study)) == 2:
-        return slopes
+    receiver = f"The target site, {target}," if target else "Every other site"
     covariance = "the target's covariate covariance" if target else "each site's covariate covariance"
-    return f"{slopes} Every site then receives {covariance} multiplied by each set of slopes."
+    relayed = (
+        f"{receiver} receives each site's slopes.",
+        f"Every site then receives {covariance} multiplied by each set of slopes.",
+    )
+    published = "If a site takes most of the weight, the intervals that all sites receive describe its model."
+    return " ".join([*relayed[: len(schedule(study)) - 1], published])
 
 
 def answer(step: Step, sample: Sample) -> Release:
