@@ -50,7 +50,7 @@ def standing(site: Site, request: Request) -> Standing:
 
 
 def find_request(site: Site, reference: str) -> Request:
-    """By the study's id, or by eight or more characters of its hash."""
+    """By eight or more characters of the study's id or hash."""
     found = [r for r in site.requests() if refers_to(reference, r.plan.id, r.study_hash)]
     if len(found) != 1:
         raise InputError(f'No one open study matches "{reference}". `rifl-agent studies` lists their hashes.')
@@ -58,4 +58,4 @@ def find_request(site: Site, reference: str) -> Request:
 
 
 def refers_to(reference: str, study_id: str, study_hash: str) -> bool:
-    return reference == study_id or (len(reference) >= 8 and study_hash.startswith(reference))
+    return len(reference) >= 8 and (study_id.startswith(reference) or study_hash.startswith(reference))

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from rifl.cli.terminal import AsJson, Commands, print_json, print_table, say
-from rifl.errors import InputError
+from rifl.errors import InputError, UnreachableError
 from rifl.files import write_private
 from rifl.report.safe import printable
 from rifl_agent.cli_records import FOLDER, Folder, ledger, result, studies
@@ -20,7 +20,7 @@ app = Commands("Take part in studies without sharing patients.").with_version()
 Data = Annotated[
     Path | None, typer.Option(help="The file of the default data set.", exists=True, dir_okay=False)
 ]
-Reference = Annotated[str, typer.Argument(metavar="STUDY", help="Its hash (8 characters or more) or its id.")]
+Reference = Annotated[str, typer.Argument(metavar="STUDY", help="Its id or hash: 8 characters or more.")]
 
 
 @app.command()
@@ -76,10 +76,10 @@ def fit(
             print_json({"file": name} | previewing.released(drafted))
         else:
             say(name)
-            screens.show_draft(drafted)
+            screens.show_draft(drafted, explain=drafted.refusal not in DATA_FAULTS)
             screens.show_release(previewing.released(drafted))
         if drafted.refusal in DATA_FAULTS:
-            faults.append(f"{name}: {drafted.detail}")
+            faults.append(drafted.detail)
     if faults:
         raise InputError("\n".join(faults))
 
@@ -130,6 +130,9 @@ def approve(
     study: Reference,
     folder: Folder = Path(),
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    despite_hold: Annotated[
+        bool, typer.Option("--despite-hold", help="With --yes, lift a hold too.")
+    ] = False,
 ) -> None:
     """Show a study as `show` does, and let it run."""
     from rifl.analyses.findings import DATA_FAULTS
@@ -143,11 +146,11 @@ def approve(
         screens.show_proposal(proposal)
         if proposal.draft.refusal in {*DATA_FAULTS, "not_permitted"}:
             raise InputError(f"{proposal.draft.detail} Mend that and approve again, or `rifl-agent decline`.")
+        if proposal.hold and yes and not despite_hold:
+            raise InputError("The answer is held, for the reason above. To release it, add --despite-hold.")
         if not yes:
             typer.confirm("Release it in spite of the hold?" if proposal.hold else "Approve?", abort=True)
-        # --yes lifts only a hold that `studies` has already listed.
-        despite = None if yes and not request.hold else proposal.hold or request.hold
-        approval.decide(site, request, approved=True, despite=despite)
+        approval.decide(site, request, approved=True, despite=proposal.hold or request.hold)
     say("Approved. `rifl-agent run` or `exchange` sends the answer.")
 
 
@@ -178,7 +181,11 @@ def exchange(
     from rifl_agent.site import Site
 
     _log_to_stderr(per_site=False)
-    inbox = Inbox.parse(incoming.read_bytes(), str(incoming)) if incoming else None
+    inbox = (
+        Inbox.parse(incoming.read_bytes(), f"{incoming}, as a file from the coordinator,")
+        if incoming
+        else None
+    )
     with Site(folder) as site, Faults() as faults:
         with faults.noted():
             serving.act_on(site, inbox)
@@ -203,7 +210,12 @@ def rotate_key(
         if offline:
             return say("The change goes out with the next `rifl-agent exchange`.")
         with Connection(site) as connection:
-            serving.send_queued(site, connection)
+            try:
+                serving.send_queued(site, connection)
+            except UnreachableError as error:
+                raise UnreachableError(
+                    f"{error} The change waits for the next `run` or `exchange`."
+                ) from None
         if site.identity.key == old:
             raise InputError("The coordinator kept the old key. Ask the operator to re-key this site.")
         return say(f"This site's key is now {site.identity.key}.")

@@ -24,8 +24,8 @@ def studies(folder: Folder = Path(), as_json: AsJson = False) -> None:
     if as_json:
         print_json(found)
     elif found:
-        rows = [(study.hash[:12], study.name, study.state, study.detail) for study in found]
-        print_table(["Hash", "Study", "State", ""], rows)
+        rows = [(study.id, study.hash[:12], study.name, study.state, study.detail) for study in found]
+        print_table(["Id", "Hash", "Study", "State", ""], rows)
     else:
         say("No study has arrived. `rifl-agent run` fetches them.")
 

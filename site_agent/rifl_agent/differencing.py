@@ -11,26 +11,29 @@ from rifl_agent.store import ReleasedCohort, Store
 @dataclass(frozen=True)
 class Neighbour:
     reason: str
-    fits_compare: bool  # otherwise only the two baseline tables do
+    revealing: bool  # otherwise the fit is safe, and only the flow and baseline table are not
 
 
 def neighbours(new: ReleasedCohort, store: Store, few: int) -> Iterator[Neighbour]:
     """Earlier releases whose patients differ from the new cohort's, but by fewer than `few`."""
     for old in store.cohorts_sized_like(new, within=few):
         earlier = f'the release for "{old.name}" ({old.study[:12]})'
-        # A linear model's covariance follows from the covariates alone, whatever the outcome.
-        fits_compare = old.outcome == new.outcome or old.family == new.family == "gaussian"
+        revealing = (
+            old.outcome == new.outcome
+            or old.criteria != new.criteria  # the two sizes then count those whom one criterion excludes
+            or old.family == new.family == "gaussian"  # such covariances follow from the covariates alone
+        )
         if old.basis == new.basis:
             if (differing := _differing(old, new)) and differing < few:
                 yield Neighbour(
-                    f"Its cohort differs by only {differing} patient(s) from {earlier}.", fits_compare
+                    f"Its cohort differs by only {differing} patient(s) from {earlier}.", revealing
                 )
         elif old.dataset == new.dataset or old.outcome == new.outcome:
             reason = (
-                f"Its cohort ({new.patients} patients) may differ by only a few from {earlier} ({old.patients}):"
-                " the data have changed, and without an identifier column patients cannot be matched."
+                f"Its cohort ({new.patients} patients) may differ by only a few from {earlier}, which had "
+                f"{old.patients}: the data have changed, and without an identifier patients cannot be matched."
             )
-            yield Neighbour(reason, fits_compare)
+            yield Neighbour(reason, revealing)
 
 
 def _differing(old: ReleasedCohort, new: ReleasedCohort) -> int:

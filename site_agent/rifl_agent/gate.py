@@ -79,6 +79,7 @@ def propose(site: Site, request: Request, drafted: Draft) -> Proposal:
         dataset=spec.dataset,
         outcome=cohort.outcome,
         family=spec.model.family,
+        criteria=json.dumps([criterion.model_dump(exclude_none=True) for criterion in spec.include]),
         patients=disclosure.patients(cohort.sample),
         basis=cohort.basis,
         members=cohort.members.astype("<u8").tobytes(),
@@ -89,15 +90,15 @@ def propose(site: Site, request: Request, drafted: Draft) -> Proposal:
     )
     first = site.store.cohort(study) is None
     near = list(differencing.neighbours(record, site.store, config.policy.min_difference)) if first else []
-    hold = " ".join(neighbour.reason for neighbour in near if neighbour.fits_compare) or None
-    described = first and not near  # two baseline tables of nearly the same patients give away the rest
+    hold = " ".join(neighbour.reason for neighbour in near if neighbour.revealing) or None
+    described = first and not near  # two descriptions of nearly the same patients give away the rest
     note = release.shared and Note(study=study, round=round, site=name, content=release.shared)
     message = Answer(
         study=study,
         round=round,
         site=name,
         summary=release.summary,
-        flow=cohort.flow if first else None,
+        flow=cohort.flow if described else None,
         baseline=cohort.baseline if described else (),
         note=keys.sign(note, _study_key(site, request)) if note else None,
     )

@@ -115,7 +115,7 @@ def _dispute(site: Site, delivery: Delivery, copy: SiteCopy, fault: str) -> None
     """It is offered again until acknowledged, but is a fault only the first time."""
     if _keep(site, DISPUTED, delivery.site_copy.to_bytes(), copy.study):
         raise TrustError(
-            f'The result of "{copy.findings.name}" {fault}. The ledger holds it as proof: tell the consortium.'
+            f'The result of "{copy.findings.name}" {fault}. The ledger keeps it. Tell the consortium.'
         )
 
 

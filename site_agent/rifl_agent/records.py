@@ -24,14 +24,20 @@ class StudyState:
 def studies(site: Site) -> list[StudyState]:
     waiting = {request.study_hash: request for request in site.requests()}
     unsent = {entry.study for entry in site.store.outbox()}
-    plans = {entry.study: Request.of(entry.envelope).plan for entry in site.ledger.find(Task.KIND)}
+    names = {}
+    for entry in site.ledger.find(Task.KIND):
+        plan = Request.of(entry.envelope).plan
+        names[entry.study] = plan.id, plan.study.name
+    for entry in site.ledger.find(SiteCopy.KIND):
+        if entry.study not in names and (run := entry.envelope.unverified(SiteCopy).findings.run):
+            names[entry.study] = run.id, run.study.name  # a study that ended while the site was away
     states = []
-    for study, plan in plans.items():
+    for study, (study_id, name) in names.items():
         answers = site.ledger.find(Answer.KIND, study)
         refusal = answers[-1].envelope.unverified(Answer).refusal if answers else None
         state, detail = "closed", f"declined: {refusal}" if refusal else ""
         if request := waiting.get(study):
-            objection = site.config.policy.objection(plan.study, site.identity.site)
+            objection = site.config.policy.objection(request.plan.study, site.identity.site)
             state = approval.standing(site, request)
             detail = f"outside policy: {objection}" if objection else request.hold or ""
         elif site.ledger.find(SiteCopy.KIND, study):
@@ -40,7 +46,7 @@ def studies(site: Site) -> list[StudyState]:
             state = "result disputed"
         elif answers:
             state = "sending" if study in unsent else "answered"
-        states.append(StudyState(study, plan.id, plan.study.name, state, detail))
+        states.append(StudyState(study, study_id, name, state, detail))
     return states
 
 

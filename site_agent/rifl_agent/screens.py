@@ -23,6 +23,7 @@ def show_request(request: Request, site: str) -> None:
     facts = {
         "Study": study.name,
         "Description": study.description,
+        "Id": plan.id,
         "Hash": request.study_hash,
         "Analysis": f"{study.analysis.kind} ({study.model.family}){role}",
         "Data set": study.dataset,
@@ -47,11 +48,11 @@ def show_proposal(proposal: Proposal) -> None:
         say(f"HELD: {proposal.hold} Together, the two releases could describe those patients.")
 
 
-def show_draft(draft: Draft) -> None:
+def show_draft(draft: Draft, *, explain: bool = True) -> None:
     if draft.cohort:
         print_table(HEADINGS, draft.cohort.checks.rows())
     if draft.refusal:
-        say(f"This site would decline with the code {draft.refusal}. {draft.detail}")
+        say(f"This site would decline with the code {draft.refusal}. {draft.detail if explain else ''}")
     elif draft.release and isinstance(summary := draft.release.summary, RegressionSummary):
         fitted = [
             (term, f"{summary.coef[j]:.4g}", f"{summary.cov[j][j] ** 0.5:.3g}", "")

@@ -24,8 +24,8 @@ CREATE TABLE IF NOT EXISTS outbox (number INTEGER PRIMARY KEY REFERENCES ledger)
 CREATE TABLE IF NOT EXISTS tasks (study TEXT PRIMARY KEY, envelope BLOB NOT NULL, hold TEXT);
 CREATE TABLE IF NOT EXISTS cohorts (
     study TEXT PRIMARY KEY, name TEXT NOT NULL, dataset TEXT NOT NULL, outcome TEXT NOT NULL,
-    family TEXT NOT NULL, patients INTEGER NOT NULL, basis TEXT NOT NULL, members BLOB NOT NULL,
-    fingerprint TEXT NOT NULL, memory TEXT NOT NULL
+    family TEXT NOT NULL, criteria TEXT NOT NULL, patients INTEGER NOT NULL, basis TEXT NOT NULL,
+    members BLOB NOT NULL, fingerprint TEXT NOT NULL, memory TEXT NOT NULL
 );
 PRAGMA user_version = {FORMAT};
 COMMIT;
@@ -49,6 +49,7 @@ class ReleasedCohort:
     dataset: str
     outcome: str  # the local column; empty at a target site
     family: str
+    criteria: str  # JSON
     patients: int
     basis: str
     members: bytes  # sorted little-endian 64-bit keys
@@ -134,4 +135,6 @@ class Store:
         return (ReleasedCohort(*row) for row in rows)
 
     def keep_cohort(self, cohort: ReleasedCohort) -> None:
-        self._database.execute("REPLACE INTO cohorts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(cohort))
+        self._database.execute(
+            "REPLACE INTO cohorts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(cohort)
+        )

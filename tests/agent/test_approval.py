@@ -112,7 +112,9 @@ def test_a_cohort_that_differs_by_a_few_patients_is_held_until_a_person_sees_why
     approval.decide(site, approval.find_request(site, created.id), approved=True)
     serving.run_once(site)
     assert state(site, created).state == "held"  # approving the study is not approving the hold
-    command("rifl-agent", "approve", created.id, "--yes", "--dir", site.folder)
+    approve = ("rifl-agent", "approve", created.id[:8], "--yes", "--dir", site.folder)
+    assert "--despite-hold" in command(*approve, ok=False).stderr
+    command(*approve, "--despite-hold")
     serving.run_once(site)
     assert hospitals.progress(created, site).rounds == ("answered",)
 
@@ -129,12 +131,11 @@ def test_a_new_export_with_one_more_patient_is_held(hospitals, identifier):
 
 
 def test_another_outcome_on_nearly_the_same_patients_goes_without_a_baseline_table(hospitals):
-    table = patients(3).with_columns(relapsed=patients(4)["died"])
+    table = patients(3).with_columns(relapsed=patients(4)["died"].shift())
     site = first_of_three(hospitals, STANDING_RULE, table=table)
     ask(hospitals, site)
-    _, sent = ask(hospitals, site, model=MODEL | {"outcome": {"column": "relapsed"}}, **without_first(1))
-    assert sent.summary.n == 399
-    assert not sent.baseline
+    _, sent = ask(hospitals, site, model=MODEL | {"outcome": {"column": "relapsed"}})
+    assert (sent.summary.n, sent.flow, sent.baseline) == (399, None, ())
 
 
 LINEAR = {"family": "gaussian", "covariates": MODEL["covariates"][:1]}
@@ -151,9 +152,17 @@ LINEAR = {"family": "gaussian", "covariates": MODEL["covariates"][:1]}
 )
 def test_no_way_of_writing_a_study_escapes_the_hold(hospitals, first, second):
     table = patients(3).with_columns(doctor=pl.col("id") % 100, stay=patients(4)["age"])
+    table = table.with_columns(weight=patients(5)["age"].shift(-1))  # missing for one patient
     site = first_of_three(hospitals, 'columns = {death = "died"}\n' + STANDING_RULE, table=table)
     assert ask(hospitals, site, model=first)[1].summary
-    created, _ = ask(hospitals, site, model=second, include=[{"column": "id", "max": 70_000_398}])
+    created, _ = ask(hospitals, site, model=second | {"covariates": [{"column": "weight"}]})
+    assert state(site, created).state == "held"
+
+
+def test_criteria_that_differ_by_one_patient_are_held_whatever_the_outcome(hospitals):
+    site = first_of_three(hospitals, STANDING_RULE)
+    ask(hospitals, site)
+    created, _ = ask(hospitals, site, model=LINEAR | {"outcome": {"column": "age"}}, **without_first(1))
     assert state(site, created).state == "held"
 
 

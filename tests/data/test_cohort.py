@@ -63,6 +63,7 @@ def test_each_row_is_counted_under_one_cause(write):
         ("Dropped", "y is missing", "3"),
         ("Kept", "", "20"),
         *[("Criterion", "arm=A", "22"), ("Criterion", "arm=B", "11")],
+        ("Excluded", "arm='other'", "5"),
         *[("Level", "arm=A", "12"), ("Level", "arm=B", "8")],
     ]
 

@@ -67,3 +67,9 @@ def test_a_folder_without_data_gets_one_message(tmp_path):
         "holds no data file"
         in command("rifl", "rehearse", tmp_path / "study.json", tmp_path, ok=False).stderr
     )
+
+
+def test_a_report_never_replaces_another_kind_of_file(tmp_path):
+    (table := tmp_path / "sites.csv").write_text(content := "site,estimate,se\na,1,1\nb,1,1\nc,1,1\n")
+    assert ".html" in command("rifl", "combine", table, "--report", table, ok=False).stderr
+    assert table.read_text() == content

@@ -109,6 +109,8 @@ def _rehearse(study: "Study", files: Mapping[str, Path]) -> "Result":
             progress.update(bar, description=stage, completed=done, total=total)
 
         result, faults = rehearsal.rehearse(study, files, show)
+    if len(faults) == len(result.sites):
+        raise InputError(f"No file suits the study. {faults[0]}")
     screen.print(
         *faults, f"All {len(result.sites)} sites verified their signed copy of the result.\n", sep="\n"
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rifl.errors import RiflError
+from rifl.errors import InputError, RiflError
 from rifl.report.safe import printable
 
 if TYPE_CHECKING:
@@ -16,8 +16,17 @@ if TYPE_CHECKING:
     from rifl.report.tables import Extra
     from rifl.result import Result
 
+
+def _require_html(path: Path | None) -> Path | None:
+    if path and (path.suffix.lower() not in (".html", ".htm") or not path.parent.is_dir()):
+        raise InputError(
+            f"Cannot save a report as {path}. Give a name ending in .html, in an existing folder."
+        )
+    return path
+
+
 Report = Annotated[
-    Path | None, typer.Option(metavar="FILE.html", dir_okay=False, help="Also save the report.")
+    Path | None, typer.Option(metavar="FILE.html", callback=_require_html, help="Also save the report.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 

@@ -105,6 +105,10 @@ def describe(error: ValidationError) -> str:
         cause = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
             cause = "unknown field; check its spelling and its table"
+        elif fault["type"] == "model_type" and path:
+            cause = "must be a table of fields, as in `{ field = value }`; `rifl study template` shows them"
+        elif path == ".format":
+            cause = f"this release reads {fault.get('ctx', {}).get('expected')} only; upgrade it"
         faults.append(f"{path.removeprefix('.')}: {cause}" if path else cause)
     return "; ".join(faults)
 

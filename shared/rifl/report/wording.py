@@ -68,7 +68,7 @@ def finding(findings: Findings, target: Target) -> str:
     if target.status == "no_majority":
         return f"No majority of sites agrees on {target.name}, so there is no interval."
     if target.interval is None:
-        return f"Too few sites contributed to {target.name}, so there is no interval."
+        return f"Too few sites contributed to {target.name}, so there is no interval. {_shortfall(findings, target)}"
     whose = "in the maximin model" if findings.analysis == "maximin" else "that most sites share"
     measure = "effect" if scale.measure in ("estimate", "difference") else scale.measure
     subject = f"For {target.name}{_contrast(findings, target)}, the {measure}"
@@ -86,6 +86,16 @@ def finding(findings: Findings, target: Target) -> str:
         side = "above" if target.interval.lower > target.null else "below"
         verdict = f"The whole interval is {side} {null}, which shows an effect."
     return f"{subject} {whose} {value}. {verdict}"
+
+
+def _shortfall(findings: Findings, target: Target) -> str:
+    if findings.analysis == "maximin":
+        return "It takes two, and the target site if there is one."
+    if target.counts is None or target.counts.contributing < 3:
+        return "It takes at least three."
+    if findings.majority.patients is not None:
+        return "The missing sites could hold the whole majority; state their sizes in `majority.sizes`."
+    return "The missing sites could be the whole majority."
 
 
 def _contrast(findings: Findings, target: Target) -> str:
@@ -169,6 +179,7 @@ def other_targets(findings: Findings) -> str:
     sentences = []
     if any(target.interval for target in targets):
         verdict = f"{len(clear) or 'none'} {'show' if len(clear) > 1 else 'shows'} an effect"
+        clear = [f'"{name}"' if ", " in name or " and " in name else name for name in clear]
         sentences.append(f"Of {len(targets)} targets, {verdict}{': ' * bool(clear)}{listing(clear)}.")
     for status, label in STATUSES.items():
         if names := [target.name for target in targets if target.status == status]:

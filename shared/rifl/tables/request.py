@@ -128,7 +128,7 @@ class Request:
         hint = "; for an unusual file, set `separator` or `encoding`" if self.origin.separator else ""
         return (
             f"{self.origin} has no column {_listed(absent)}. It has {_listed(similar or header)}. "
-            f"Rename the column, or give its local name under `columns`{hint}.{self.origin.encoding_hint}"
+            f"Rename the column or, in site.toml, map it under `columns`{hint}.{self.origin.encoding_hint}"
         )
 
 

@@ -23,6 +23,7 @@ class Checks:
     read: int
     dropped: dict[str, int] = field(default_factory=dict)  # each row under its first cause
     included: dict[str, dict[str, int]] = field(default_factory=dict)  # by `one_of` value, in all rows
+    excluded: dict[str, dict[str, int]] = field(default_factory=dict)  # the commonest other values
     levels: dict[str, dict[str, int]] = field(default_factory=dict)  # among the rows kept
     implausible: dict[str, Implausible] = field(default_factory=dict)  # by column
 
@@ -41,7 +42,11 @@ class Checks:
         ]
         rows += [
             (check, f"{name}={level}", count)
-            for check, tallies in (("Criterion", self.included), ("Level", self.levels))
+            for check, tallies in (
+                ("Criterion", self.included),
+                ("Excluded", self.excluded),
+                ("Level", self.levels),
+            )
             for name, counts in tallies.items()
             for level, count in counts.items()
         ]

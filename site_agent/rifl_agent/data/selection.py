@@ -93,6 +93,13 @@ class Selection:
             counts = np.bincount(found[found >= 0], minlength=len(criterion.one_of)).tolist()
             self.checks.included[column] = dict(zip(criterion.one_of, counts, strict=True))
             fails, unknown = found == UNKNOWN, found == ABSENT
+            # A value that is only coded in another way here would be excluded without a word.
+            texts, codes = self.table.text[column]
+            others = np.bincount(codes[fails], minlength=1)
+            commonest = np.argsort(-others, kind="stable")[:10].tolist()
+            self.checks.excluded[column] = {
+                shown(texts[at]): int(others[at]) for at in commonest if others[at]
+            }
         else:
             values = self.table.numbers[column]
             low = -np.inf if criterion.min is None else criterion.min
