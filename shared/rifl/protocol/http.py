@@ -1,15 +1,16 @@
 """Signed requests (RFC 9421 over an RFC 9530 digest), and the protocol's version. No I/O."""
 
 import secrets
-from collections.abc import Mapping, MutableMapping
+from collections.abc import MutableMapping
 from dataclasses import dataclass
 from datetime import timedelta
 
-import http_sf
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from http_message_signatures import (
     HTTPMessageSignaturesException,
     HTTPMessageSigner,
     HTTPMessageVerifier,
+    HTTPSignatureKeyResolver,
     MappingKeyResolver,
     algorithms,
 )
@@ -40,8 +41,18 @@ class Claim:
     created: int
 
 
+class _NamedKey(HTTPSignatureKeyResolver):
+    def resolve_public_key(self, key_id: str) -> Ed25519PublicKey:
+        return load_public(key_id)
+
+
 class _Verifier(HTTPMessageVerifier):
     max_clock_skew = timedelta(seconds=limits.CLOCK_SKEW_SECONDS)
+
+
+_VERIFIER = _Verifier(signature_algorithm=algorithms.ED25519, key_resolver=_NamedKey())
+# Compared here, since the library's `require_components` parses every name again for each request.
+_REQUIRED = {f'"{component}"' for component in COVERED}
 
 
 def sign_request(request: Request, body: bytes, key: Key) -> None:
@@ -60,25 +71,16 @@ def sign_request(request: Request, body: bytes, key: Key) -> None:
 def verify_request(request: Request, body: bytes) -> Claim:
     """Check that the key which the request names signed it, body included, within the allowed skew."""
     try:
-        claim = _claim(request.headers)
-        resolver = MappingKeyResolver(public_keys={claim.key: load_public(claim.key)}, private_keys={})
-        _Verifier(signature_algorithm=algorithms.ED25519, key_resolver=resolver).verify(
-            request, max_age=timedelta(0), require_components=COVERED, body=body
-        )
+        (signature,) = _VERIFIER.verify(request, max_age=timedelta(0), body=body)
+        given = signature.parameters
+        claim = Claim(str(given["keyid"]), str(given["nonce"]), int(given["created"]))
     except (HTTPMessageSignaturesException, ValueError, KeyError) as error:
         raise TrustError("The request's signature is missing, stale or wrong.") from error
+    if signature.label != LABEL or len(claim.nonce) != 32 or _REQUIRED - signature.covered_components.keys():
+        raise TrustError("The request's signature lacks its label, its nonce or a part that it must cover.")
     return claim
 
 
 def version_gap(agent: str, coordinator: str) -> str:
     behind = "agent" if agent.zfill(9) < coordinator.zfill(9) else "coordinator"
     return f"The agent speaks protocol {agent} and the coordinator {coordinator}: upgrade the {behind}."
-
-
-def _claim(headers: Mapping[str, str]) -> Claim:
-    match http_sf.parse(headers["signature-input"].encode(), tltype="dictionary"):
-        case {"rifl": (_, {"keyid": str(key), "nonce": str(nonce), "created": int(created)})} if (
-            len(nonce) == 32
-        ):
-            return Claim(key, nonce, created)
-    raise ValueError("incomplete signature parameters")
