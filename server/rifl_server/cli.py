@@ -20,7 +20,6 @@ Dir = Annotated[Path | None, Option("--dir", help="The coordinator's folder.  [d
 DatabaseUrl = Annotated[
     str | None, Option("--database", metavar="URL", help="PostgreSQL, in place of SQLite in the folder.")
 ]
-Site = Annotated[str, Argument(help="The site's name.")]
 
 
 @app.command()
@@ -60,7 +59,7 @@ def run(
 
 @app.command()
 def invite(
-    site: Site,
+    site: views.Site,
     valid_for: views.ValidFor = "7d",
     rekey: views.Rekey = False,
     out: views.InvitationFile = None,
@@ -89,7 +88,7 @@ def sites(as_json: AsJson = False, folder: Dir = None, database: DatabaseUrl = N
 
 
 @app.command()
-def revoke(site: Site, folder: Dir = None, database: DatabaseUrl = None) -> None:
+def revoke(site: views.Site, folder: Dir = None, database: DatabaseUrl = None) -> None:
     """Refuse a site's key from now on."""
     from rifl.protocol.api import SiteName
     from rifl_server.service import access, membership
@@ -167,7 +166,6 @@ def carry_in(
     from rifl import limits
     from rifl.errors import InputError, RiflError
     from rifl.files import write_private
-    from rifl.protocol.documents import Envelope
     from rifl.protocol.messages import Parcel
     from rifl.report.safe import printable
     from rifl_server.service import inbox, uploads
@@ -182,15 +180,14 @@ def carry_in(
         refused = [(at, outcome) for at, outcome in enumerate(outcomes, 1) if isinstance(outcome, RiflError)]
         for at, refusal in refused:
             typer.echo(printable(f"Document {at} was refused. {refusal}"), err=True)
-        receipts = [outcome for outcome in outcomes if isinstance(outcome, Envelope)]
-        write_private(reply, inbox.carry_out(db, carried.site, receipts).to_bytes())
+        write_private(reply, inbox.carry_out(db, carried.site).to_bytes())
     say(f"Accepted {len(outcomes) - len(refused)} of {len(outcomes)}. Carry {reply} back to {carried.site}.")
     raise typer.Exit(1 if refused else 0)
 
 
 @app.command()
-def carry_out(site: Site, file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None:
-    """Write a site's tasks and results to a file, to be carried by hand."""
+def carry_out(site: views.Site, file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None:
+    """Write a site's tasks, receipts and results to a file, to be carried by hand."""
     from rifl.files import write_private
     from rifl.protocol.api import SiteName
     from rifl_server.service import inbox

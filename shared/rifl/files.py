@@ -7,11 +7,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from rifl.errors import InputError
+
 
 @contextmanager
 def private_file(path: Path) -> Iterator[IO[bytes]]:
     """Only its owner can read it, and it appears whole or not at all."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    try:
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Check its folder.") from None
     try:
         with os.fdopen(descriptor, "wb") as file:
             yield file

@@ -24,7 +24,14 @@ def verify(bundle: Bundle, *, key: str, receipts: Iterable[Envelope] = ()) -> Re
 
     Only a site's receipt can show that an accepted answer was left out.
     """
-    chain = keys.follow(bundle.keys, key)
+    chain = keys.follow(bundle.keys)
+    if (
+        key not in chain
+    ):  # an earlier key is not trusted in its place: it may have been replaced after a theft
+        raise TrustError(
+            "The bundle does not know the pinned key. If the coordinator's key was rotated after the bundle "
+            "was saved, download it again, or give the key of that time. If not, do not rely on it."
+        )
     plan, result = keys.verify(bundle.plan, Plan, chain[-1]), keys.verify(bundle.result, Result, chain[-1])
     if result.method_version != METHOD_VERSION:
         raise InputError(

@@ -153,23 +153,26 @@ def test_altered_replayed_and_misdirected_requests_are_refused_and_change_nothin
     assert [hub.send(genuine).status_code for _ in range(2)] == [200, 401]
 
 
+def poll_signed_by_hand(hub, **options):
+    key = Site(hub).enrol().key
+    request = httpx.Request("GET", hub.url + INBOX_PATH, headers={http.PROTOCOL_HEADER: str(http.PROTOCOL)})
+    resolver = MappingKeyResolver(public_keys={}, private_keys={key.public: key.private})
+    usual = {"nonce": "0" * 32, "label": http.LABEL, "covered_component_ids": http.COVERED, "body": b""}
+    signer = HTTPMessageSigner(signature_algorithm=algorithms.ED25519, key_resolver=resolver)
+    signer.sign(request, key_id=key.public, **usual | options)
+    return hub.send(request).status_code
+
+
 @pytest.mark.parametrize(("minutes", "status"), [(-4, 200), (4, 200), (-6, 401), (6, 401)])
 def test_a_clock_may_be_minutes_off(on_sqlite, minutes, status):
-    key = Site(on_sqlite).enrol().key
-    request = httpx.Request(
-        "GET", on_sqlite.url + INBOX_PATH, headers={http.PROTOCOL_HEADER: str(http.PROTOCOL)}
-    )
-    resolver = MappingKeyResolver(public_keys={}, private_keys={key.public: key.private})
-    HTTPMessageSigner(signature_algorithm=algorithms.ED25519, key_resolver=resolver).sign(
-        request,
-        key_id=key.public,
-        created=datetime.now(UTC) + timedelta(minutes=minutes),
-        nonce="0" * 32,
-        label=http.LABEL,
-        covered_component_ids=http.COVERED,
-        body=b"",
-    )
-    assert on_sqlite.send(request).status_code == status
+    assert poll_signed_by_hand(on_sqlite, created=datetime.now(UTC) + timedelta(minutes=minutes)) == status
+
+
+def test_a_signature_needs_its_label_its_nonce_and_every_part(on_sqlite):
+    assert poll_signed_by_hand(on_sqlite, label="other") == poll_signed_by_hand(on_sqlite, nonce="0") == 401
+    for part in http.COVERED:
+        others, body = sorted({*http.COVERED} - {part}), None if part == "content-digest" else b""
+        assert poll_signed_by_hand(on_sqlite, covered_component_ids=others, body=body) == 401
 
 
 def test_another_protocol_is_told_which_end_to_upgrade(on_sqlite):
@@ -237,3 +240,11 @@ def test_a_session_ends_with_its_token_its_time_or_signing_out(hub):
     assert access.signed_in(hub.db, expired) is access.signed_in(hub.db, ended) is None
     hub.client.revoke_token(token.id)
     assert access.signed_in(hub.db, revoked) is None
+
+
+def test_a_misspelt_query_parameter_is_refused(on_sqlite):
+    study = on_sqlite.published_study(on_sqlite.sites(3))
+    reply = on_sqlite.call("GET", f"/v1/studies/{study.id}/result?lable=80")
+    assert reply.status_code == 422
+    assert "'lable' is unknown. This route takes label." in reply.json()["detail"]
+    assert on_sqlite.web.get("/v1/sites?lable=80").status_code == 401

@@ -8,7 +8,7 @@ import pytest
 from rifl.cli.main import app as rifl
 from rifl.protocol.messages import Inbox, Parcel, Receipt
 from rifl_server.cli import app as rifl_server
-from tests.server.support import Site, Threaded, make_study
+from tests.server.support import Site, Threaded, make_study, unique
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_an_analyst_runs_reanalyses_exports_and_verifies(run, on_sqlite, tmp_pat
     monkeypatch.setenv("RIFL_PROFILE", "ada.json")
     (tmp_path / "study.json").write_bytes(make_study(sites).to_bytes())
     study = hub.client.status(json.loads(run(rifl, "study", "create", "study.json", "--json"))["id"])
-    assert study.id in run(rifl, "study", "create", "study.json")
+    assert re.search(f"(?s){study.id}.*{study.hash}", run(rifl, "study", "create", "study.json"))
     assert study.id in run(rifl, "study", "list", "--state", "open", "--limit", "1")
     assert "no result" in run(rifl, "study", "result", study.id, fails=True)
     assert "not an id" in run(rifl, "study", "status", "../tokens", fails=True)
@@ -70,6 +70,24 @@ def test_an_analyst_runs_reanalyses_exports_and_verifies(run, on_sqlite, tmp_pat
     assert "--key" in run(rifl, "verify", "bundle.json", fails=True)
 
 
+def test_a_reanalysis_takes_the_size_of_a_silent_site(run, on_sqlite, monkeypatch):
+    hub = on_sqlite
+    monkeypatch.setenv("RIFL_PROFILE", str(hub.profile_path))
+    present, silent = hub.sites(4), Site(hub, unique("a=b")).enrol()
+    study = hub.open_study([*present, silent], majority={"patients": 0.6})
+    for seed, site in enumerate(present):
+        site.receipt_for(site.answer(study, seed))
+    hub.client.close_round(study.id)
+    hub.analyse()
+    assert hub.client.result(study.id).targets[0].interval is None
+
+    hub.client.reanalyse(study.id, "sized", majority={"patients": 0.6, "sizes": {silent.name: 100}})
+    hub.analyse()
+    command = ("study", "reanalyse", study.id, "sized", "--json", "--size")
+    assert json.loads(run(rifl, *command, f"{silent.name}=100"))["targets"][0]["interval"]
+    assert "NAME=N" in run(rifl, *command, silent.name, fails=True)
+
+
 def test_an_operator_manages_sites_tokens_keys_and_backups(run, tmp_path, monkeypatch):
     assert "No coordinator" in run(rifl_server, "sites", fails=True)
     assert not list(tmp_path.iterdir())
@@ -86,6 +104,10 @@ def test_an_operator_manages_sites_tokens_keys_and_backups(run, tmp_path, monkey
 
         run(rifl_server, "token", "Auditor", "--role", "reader", "--out", "auditor.json")
         assert "exists" in run(rifl_server, "token", "Twice", "--out", "auditor.json", fails=True)
+        assert "write absent/ada.json:" in run(
+            rifl_server, "token", "A", "--out", "absent/ada.json", fails=True
+        )
+        assert "is a folder" in run(rifl_server, "backup", "coordinator", fails=True)
         run(rifl, "token", "revoke", json.loads(run(rifl, "token", "list", "--json"))[-1]["id"])
         assert "credentials" in run(rifl, "site", "list", "--profile", "auditor.json", fails=True)
 

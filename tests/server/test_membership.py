@@ -1,10 +1,13 @@
 """Enrolment, revocation and the rotation of keys, on both databases."""
 
+import time
+
 import pytest
 
 from rifl.analyses.findings import SiteCopy
-from rifl.errors import RefusedError
+from rifl.errors import RefusedError, TrustError
 from rifl.protocol import keys
+from rifl.protocol.http import Claim
 from rifl.protocol.messages import Parcel, Task
 from rifl.protocol.outbound import Enrolment, KeyChange
 from rifl.verification import verify
@@ -49,7 +52,7 @@ def test_one_key_cannot_stand_for_two_sites(hub):
 def test_rekeying_must_be_asked_for_and_ends_the_old_key(hub):
     old, *others = hub.sites(4)
     study, new = hub.open_study([old, *others]), Site(hub, old.name)
-    with pytest.raises(RefusedError, match="re-key"):
+    with pytest.raises(RefusedError, match="--rekey"):
         new.enrol()
     new.enrol(rekey=True)
     assert (old.poll().status_code, new.poll().status_code) == (401, 200)
@@ -102,6 +105,7 @@ def test_everyone_follows_the_rotation_of_the_coordinators_key(tmp_path, databas
             hub.open_study(members),
         )
         receipt, cursor = site.receipt_for(site.answer(running)), site.inbox().cursor
+        saved = hub.client.bundle(done.id)
         newest = identity.rotate_key(hub.db, "test")
 
         assert site.poll(cursor).status_code == 200
@@ -109,6 +113,9 @@ def test_everyone_follows_the_rotation_of_the_coordinators_key(tmp_path, databas
         assert keys.follow(waiting.keys, pinned) == [pinned, newest]
         assert keys.verify(waiting.tasks[0], Task, newest).plan.digest == running.hash
         assert keys.verify(waiting.deliveries[0].site_copy, SiteCopy, newest).study == done.hash
+        with pytest.raises(TrustError, match="download it again"):
+            verify(saved, key=newest)
+        assert verify(saved, key=pinned) == verify(hub.client.bundle(done.id), key=newest)
         for other in others:
             other.receipt_for(other.answer(running))
         hub.analyse()
@@ -133,3 +140,32 @@ def test_a_parcel_follows_the_rules_of_uploads_and_may_be_repeated(hub):
     assert carry(*documents) == ["SiteName", 409, "Envelope", "SiteName"]
     hub.client.revoke_site(site.name)
     assert carry(*documents) == [401] * 4
+
+
+def test_carried_files_repeat_receipts_until_the_result_is_acknowledged(hub):
+    site, *others = members = hub.sites(3)
+    done, running = hub.published_study(members), hub.open_study(members)
+    first, second = (site.receipt_for(site.answer(study)) for study in (done, running))
+    others[0].receipt_for(others[0].answer(running))
+    assert set(inbox.carry_out(hub.db, site.name).receipts) == {first, second}
+    site.upload(site.acknowledgement(done)).raise_for_status()
+    site.upload(key_change(site, keys.Key())).raise_for_status()
+    assert inbox.carry_out(hub.db, site.name).receipts == (second,)
+    Site(hub, site.name).enrol(rekey=True)
+    assert inbox.carry_out(hub.db, site.name).receipts == ()
+
+
+def test_a_name_that_differs_only_in_case_or_spacing_is_refused(hub):
+    enrolled, invited = Site(hub, unique("Zürich")).enrol().name, hub.client.invite(unique("Basel")).site
+    for name in (f"{enrolled.upper()} ", enrolled.replace("ü", "u\u0308"), invited.replace(" ", "  ")):
+        with pytest.raises(RefusedError, match="differs only"):
+            hub.client.invite(name)
+
+
+def test_a_replaced_key_cannot_rotate_itself_back_in_within_one_batch(hub):
+    old = Site(hub).enrol()
+    new = Site(hub, old.name)
+    sent = {new: new.enrolment(rekey=True), old: key_change(old, keys.Key())}
+    batch = [uploads.SignedRequest(Claim(s.key.public, "0" * 32, int(time.time())), sent[s]) for s in sent]
+    assert isinstance(uploads.receive(hub.db, batch)[1], TrustError)
+    assert new.inbox().site_key == new.key.public

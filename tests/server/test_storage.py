@@ -67,6 +67,8 @@ def test_a_lapsed_claim_is_taken_over_and_the_result_published_once(hub):
     assert results.claim(hub.db, 60) is None
     results.renew(hub.db, slow, 0)
     successor = results.claim(hub.db, 60)
+    results.renew(hub.db, slow, 0)
+    assert results.claim(hub.db, 60) is None
     results.finish(hub.db, successor, compute(successor.job))
     published = hub.client.result(study.id)
     results.finish(hub.db, slow, Outcome(error="too late"))

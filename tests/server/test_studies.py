@@ -2,6 +2,7 @@
 
 import csv
 import io
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -139,8 +140,26 @@ def test_a_round_without_quorum_stalls_until_extended_or_answered(hub):
         hub.client.extend(study.id, "1h")
 
     pass_deadline(hub, study)
-    sites[1].receipt_for(sites[1].answer(study))
+    for site in sites[1:]:
+        site.receipt_for(site.answer(study))
     assert hub.client.status(study.id).state == "analysing"
+
+
+@pytest.mark.parametrize(("deadline", "grace"), [("7d", 120), ("90s", 90)])
+def test_a_stalled_round_that_gains_its_quorum_waits_a_little_for_the_rest(hub, deadline, grace):
+    *returning, late, _ = sites = hub.sites(5)
+    study = hub.open_study(sites, deadline=deadline)
+    status = pass_deadline(hub, study)
+    for site in returning:
+        assert status.state == "stalled"
+        before = time.time()
+        site.receipt_for(site.answer(study))
+        status = hub.client.status(study.id)
+    assert status.state == "open"
+    assert before <= status.deadline.timestamp() - grace <= time.time()
+    late.receipt_for(late.answer(study))
+    assert hub.client.status(study.id).deadline == status.deadline
+    assert pass_deadline(hub, study).state == "analysing"
 
 
 def test_closing_early_needs_the_quorum(hub):
@@ -222,6 +241,7 @@ def test_a_reanalysis_is_a_new_result_and_leaves_the_published_one(hub):
     for cause, label, fields in [
         ("has this label", "all / agree", {"alpha": 0.2}),
         ("majority.sites", "many", {"majority": {"sites": 6}}),
+        ("'Nowhere' is not in", "sized", {"majority": {"patients": 0.5, "sizes": {"Nowhere": 9}}}),
         ("agree_on", "term", {"agree_on": ("nothing",)}),
     ]:
         with pytest.raises(RefusedError, match=cause):

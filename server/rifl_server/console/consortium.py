@@ -6,9 +6,10 @@ from fastapi import APIRouter, Query, Request, Response
 
 from rifl.errors import InputError, RefusedError
 from rifl.protocol.api import Id, InvitationRequest, NewInvitation, SiteName
-from rifl_server.console.pages import Db, redirect, render, status_of
+from rifl_server.console.pages import redirect, render, status_of
 from rifl_server.console.sessions import SignedIn, Submitted
 from rifl_server.service import access, membership
+from rifl_server.web.routing import Db
 
 _AUDIT_PAGE = 100
 _NEWEST = 2**31 - 1

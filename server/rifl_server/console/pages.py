@@ -2,14 +2,13 @@
 
 from datetime import UTC, datetime
 from functools import cache
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from fastapi import Depends, Request
+from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from rifl.analyses.findings import REASONS
 from rifl.errors import InputError, RefusedError
-from rifl_server.store.database import Database
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -17,14 +16,6 @@ if TYPE_CHECKING:
 ROOT = "/console"
 
 _UNITS = {"day": 86400, "hour": 3600, "minute": 60}
-
-
-def _database(request: Request) -> Database:
-    database: Database = request.app.state.database
-    return database
-
-
-Db = Annotated[Database, Depends(_database)]
 
 
 def render(request: Request, template: str, status: int = 200, /, **context: object) -> HTMLResponse:

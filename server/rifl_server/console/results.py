@@ -6,11 +6,12 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from rifl.protocol.documents import Name, StudyId
 from rifl.result import Result
-from rifl_server.console.pages import Db, render
+from rifl_server.console.pages import render
 from rifl_server.console.sessions import SignedIn
 from rifl_server.service import results, studies
 from rifl_server.service.access import digest
 from rifl_server.service.course import PUBLISHED
+from rifl_server.web.routing import Db
 
 router = APIRouter(prefix="/studies/{study_id}")
 

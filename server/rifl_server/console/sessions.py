@@ -10,10 +10,11 @@ from fastapi import APIRouter, Depends, Request, Response
 from rifl import limits
 from rifl.errors import InputError, RefusedError
 from rifl.protocol.api import Profile
-from rifl_server.console.pages import Db, redirect, render
+from rifl_server.console.pages import redirect, render
 from rifl_server.service import access
 from rifl_server.service.access import Actor
 from rifl_server.web import guards
+from rifl_server.web.routing import Db
 
 COOKIE = "__Host-rifl-session"  # the prefix stops other hosts and plain HTTP from setting it
 _COOKIE_RULES: dict[str, Any] = {"secure": True, "httponly": True, "samesite": "strict"}
@@ -39,9 +40,7 @@ def _visitor(request: Request, db: Db) -> Visitor:
     if not secret or not (actor := access.signed_in(db, secret)):
         raise SignedOutError
     request.state.caller = actor.name
-    if request.app.state.requests.is_spent(actor.token_id):
-        raise guards.too_many_requests()
-    request.app.state.requests.count(actor.token_id)
+    request.app.state.requests.spend(actor.token_id)
     request.state.visitor = visitor = Visitor(actor, hmac.digest(secret.encode(), b"form", "sha256").hex())
     return visitor
 
@@ -85,8 +84,7 @@ def sign_in(request: Request, db: Db, form: Annotated[dict[str, str], Depends(_c
         token = Profile.parse(given, "The profile").token if given.startswith("{") else given
         secret = access.sign_in(db, token)
     except (RefusedError, InputError):
-        if request.app.state.failures.is_spent(guards.address(request.scope)):
-            raise guards.too_many_requests() from None
+        request.app.state.failures.check(guards.address(request.scope))
         cause = "This token is wrong or revoked. Check it, or ask the operator for a new one."
         return render(request, "sign_in.html", 401, then=then, error=cause)
     response = redirect(then if _OWN_PAGE.fullmatch(then) else "/")

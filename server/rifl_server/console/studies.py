@@ -6,9 +6,10 @@ from rifl.errors import InputError, RefusedError
 from rifl.protocol.api import Extension
 from rifl.protocol.documents import StudyId
 from rifl.protocol.study import Study
-from rifl_server.console.pages import Db, redirect, render, status_of
+from rifl_server.console.pages import redirect, render, status_of
 from rifl_server.console.sessions import SignedIn, Submitted
 from rifl_server.service import membership, studies
+from rifl_server.web.routing import Db
 
 router = APIRouter()
 

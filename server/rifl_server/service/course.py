@@ -18,6 +18,7 @@ from rifl_server.store.tables import members, plans, results, seats, site_keys, 
 
 PUBLISHED = ""  # the label of the result that sites receive
 TAKING_ANSWERS = ("open", "stalled")
+GRACE_SECONDS = 120
 WAITING = seats.c.state == "waiting"
 
 _NEW_CURSOR = sites.update().where(sites.c.name.in_(bindparam("names"))).values(cursor=bindparam("new"))
@@ -85,10 +86,8 @@ def end_round(tx: Transaction, study_id: str) -> None:
 
 def close_round(tx: Transaction, study_id: str, round: int, actor: str) -> bool:
     """If the quorum holds, go on to the next round or to the analysis."""
-    plan, earlier = plan_of(tx, study_id), before_round(tx, study_id, round)
-    this_round = select(seats.c.site).where(seats.c.study == study_id, seats.c.round == round)
-    replied = tx.scalars(this_round.where(seats.c.digest.is_not(None))).all()
-    if not rounds.quorum_holds(plan.study, plan.roster, earlier, replied):
+    plan, replied = plan_of(tx, study_id), _replied(tx, study_id, round)
+    if not _is_quorum(tx, plan, round, replied):
         return False
     end_round(tx, study_id)
     tx.record(actor, "round.closed", study_id, f"round {round}, {len(replied)} replies")
@@ -110,7 +109,9 @@ def advance(tx: Transaction, study_ids: Collection[str]) -> None:
     """Close each round that waits for nobody or is past its deadline. Without a quorum, it stalls."""
     for study in tx.execute(_STANDING, {"ids": list(study_ids)}).all():
         due = study.state in TAKING_ANSWERS and (not study.waiting or study.deadline <= time.time())
-        if due and not close_round(tx, study.id, study.round, "coordinator") and study.state == "open":
+        if study.state == "stalled" and study.waiting:
+            _reopen_at_quorum(tx, plan_of(tx, study.id), study.round)
+        elif due and not close_round(tx, study.id, study.round, "coordinator") and study.state == "open":
             set_state(tx, study.id, "stalled")
             tx.record("coordinator", "study.stalled", study.id, f"round {study.round} has no quorum")
 
@@ -129,6 +130,24 @@ def meet_deadlines(db: Database) -> None:
 def stop_waiting_for(tx: Transaction, site: str) -> None:
     absent = seats.update().where(WAITING, seats.c.site == site).values(state="absent")
     advance(tx, tx.scalars(absent.returning(seats.c.study)).all())
+
+
+def _reopen_at_quorum(tx: Transaction, plan: Plan, round: int) -> None:
+    """After an outage sites return together, and the first few must not shut out the rest."""
+    if _is_quorum(tx, plan, round, _replied(tx, plan.id, round)):
+        grace = min(duration(plan.study.deadline).total_seconds(), GRACE_SECONDS)
+        set_state(tx, plan.id, "open", deadline=time.time() + grace)
+        notify_roster(tx, plan.id)
+        tx.record("coordinator", "study.resumed", plan.id, f"round {round} closes within {grace:g} s")
+
+
+def _replied(tx: Transaction, study_id: str, round: int) -> Collection[str]:
+    this_round = select(seats.c.site).where(seats.c.study == study_id, seats.c.round == round)
+    return tx.scalars(this_round.where(seats.c.digest.is_not(None))).all()
+
+
+def _is_quorum(tx: Transaction, plan: Plan, round: int, replied: Collection[str]) -> bool:
+    return rounds.quorum_holds(plan.study, plan.roster, before_round(tx, plan.id, round), replied)
 
 
 def _transcript(tx: Transaction, study_id: str, closed: int) -> Transcript:

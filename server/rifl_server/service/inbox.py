@@ -17,7 +17,7 @@ from rifl.protocol.documents import Envelope
 from rifl.protocol.messages import Delivery, Inbox, Plan, Task
 from rifl_server.service import course, identity, results
 from rifl_server.service.access import digest
-from rifl_server.service.membership import ENROLLED
+from rifl_server.service.membership import ENROLLED, trusted_keys
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import members, seats, sites, studies
 
@@ -41,11 +41,11 @@ def collect(db: Database, polls: Sequence[Poll]) -> list[Inbox | None]:
     return [inboxes[site.name] if site else None for site in moved]
 
 
-def carry_out(db: Database, site: str, receipts: Sequence[Envelope] = ()) -> Inbox:
+def carry_out(db: Database, site: str) -> Inbox:
     with db.read() as tx:
         if (found := tx.execute(_SITES.where(sites.c.name == site)).first()) is None:
             raise RefusedError(f"No enrolled site is named {site}. List the sites to see their names.", 404)
-        return _inboxes(tx, {site: found})[site].model_copy(update={"receipts": tuple(receipts)})
+        return _inboxes(tx, {site: found})[site].model_copy(update={"receipts": _receipts(tx, site)})
 
 
 def cursors(tx: Transaction) -> dict[str, str]:
@@ -84,6 +84,18 @@ def _inboxes(tx: Transaction, owners: dict[str, Row[Any]]) -> dict[str, Inbox]:
         )
         for site, owner in owners.items()
     }
+
+
+def _receipts(tx: Transaction, site: str) -> tuple[Envelope, ...]:
+    """A file may be lost on its way, so each repeats them until the site has acknowledged the result."""
+    query = select(seats.c.study, seats.c.receipt).where(seats.c.site == site, seats.c.receipt.is_not(None))
+    unread = select(members.c.study).where(members.c.site == site, ~members.c.acknowledged)
+    own = trusted_keys(tx, site)  # a re-keyed site knows nothing of the answers under its lost key
+    return tuple(
+        Envelope.model_validate_json(receipt)
+        for study_id, receipt in tx.execute(query.where(seats.c.study.in_(unread))).all()
+        if course.plan_of(tx, study_id).roster[site] in own
+    )
 
 
 def _task(tx: Transaction, signer: identity.Signer, study_id: str, round: int, deadline: float) -> Envelope:

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+import unicodedata
 
 from sqlalchemy import func, select
 
@@ -27,9 +28,10 @@ def invite(db: Database, actor: Actor, request: InvitationRequest) -> NewInvitat
     actor.require("operator")
     site, secret = request.site, secrets.token_urlsafe(32)
     with db.write() as tx:
+        _require_distinct(tx, site)
         known = tx.scalar(select(sites.c.name).where(sites.c.name == site)) is not None
         if known and not request.rekey:
-            raise RefusedError(f"{site} has enrolled before. To replace its key, ask to re-key it.", 409)
+            raise RefusedError(f"{site} has enrolled before. To re-key it, invite it with --rekey.", 409)
         if request.rekey and not known:
             raise _unknown(site)
         if not known and tx.execute(select(func.count()).where(ENROLLED)).scalar_one() >= limits.SITES:
@@ -96,7 +98,7 @@ def enrol(tx: Transaction, envelope: Envelope, *, key: str | None = None, site: 
     if invitation is None or key not in (None, new_key) or site not in (None, invitation.site):
         raise not_recognised()
     name: str = invitation.site
-    if invitation.used_by == new_key and new_key in _trusted_keys(tx, name):
+    if invitation.used_by == new_key and new_key in trusted_keys(tx, name):
         return name  # the reply was lost
     if invitation.used_by or invitation.expires_at < now:
         raise not_recognised()
@@ -113,13 +115,13 @@ def enrol(tx: Transaction, envelope: Envelope, *, key: str | None = None, site: 
     return name
 
 
-def change_key(tx: Transaction, site: str, key: str, envelope: Envelope) -> None:
-    """Rotate the key of `site`, which is now `key`."""
+def change_key(tx: Transaction, site: str, envelope: Envelope) -> None:
     change = envelope.unverified(KeyChange)
     for signer in (change.old_key, change.new_key):
         keys.verify(envelope, KeyChange, signer)
-    if change.old_key != key:
-        if {change.old_key, change.new_key} <= _trusted_keys(tx, site):
+    # Read now, since an earlier request in this very transaction may have replaced the key.
+    if change.old_key != tx.scalar(select(sites.c.key).where(sites.c.name == site)):
+        if {change.old_key, change.new_key} <= trusted_keys(tx, site):
             return  # done before
         raise TrustError("The change does not start from this site's key. Ask the operator to re-key it.")
     _require_unused(tx, change.new_key)
@@ -139,8 +141,24 @@ def repeated_key_change(tx: Transaction, old_key: str, envelope: Envelope | None
     raise not_recognised()
 
 
-def _trusted_keys(tx: Transaction, site: str) -> set[str]:
+def trusted_keys(tx: Transaction, site: str) -> set[str]:
     return set(tx.scalars(select(site_keys.c.key).where(site_keys.c.site == site, site_keys.c.trusted)))
+
+
+def _require_distinct(tx: Transaction, site: str) -> None:
+    """One hospital under two spellings would count twice towards a majority."""
+
+    def plain(name: str) -> list[str]:
+        return unicodedata.normalize("NFKC", name).casefold().split()
+
+    invited = select(invitations.c.site).where(_UNUSED, invitations.c.expires_at > time.time())
+    for name in tx.scalars(select(sites.c.name).union(invited)).all():
+        if name != site and plain(name) == plain(site):
+            raise RefusedError(
+                f"{name!r} is enrolled or invited, and {site!r} differs only in case or spacing. "
+                "For the same site use that spelling, with --rekey if enrolled; else choose another name.",
+                409,
+            )
 
 
 def _require_unused(tx: Transaction, key: str) -> None:

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from sqlalchemy import ColumnElement, func, select
 
@@ -19,19 +18,18 @@ from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import results
 from rifl_server.worker import Job, Outcome
 
-if TYPE_CHECKING:
-    from rifl.result import Result
-
 ATTEMPTS = 20  # an analysis that ends its worker every time must not block the others for ever
 REANALYSES = 100
 
 _PENDING = results.c.state == "pending"
+_ANY_PENDING = select(results.c.study).where(_PENDING).limit(1)
 
 
 @dataclass(frozen=True)
 class Claim:
     study_id: str
     label: str
+    attempt: int
     job: Job
 
 
@@ -43,7 +41,7 @@ def reanalyse(db: Database, actor: Actor, study_id: str, reanalysis: Reanalysis)
         if (state := studies.find(tx, study_id)["state"]) not in ("published", "failed"):
             raise RefusedError(f"The study is {state}. Only a finished study can be re-analysed.", 409)
         plan = course.plan_of(tx, study_id)
-        changes = reanalysis.model_dump(exclude={"label"}, exclude_none=True)
+        changes = reanalysis.model_dump(exclude={"label"}, exclude_none=True) | {"sites": [*plan.roster]}
         study = Study.parse(plan.study.model_dump() | changes, "The re-analysis")
         studies.check_majority(study.majority, set(plan.roster) - {study.target_site})
         earlier = tx.scalar(select(results.c.reanalysis).where(_this(study_id, label)))
@@ -58,7 +56,7 @@ def reanalyse(db: Database, actor: Actor, study_id: str, reanalysis: Reanalysis)
 
 
 def any_pending(tx: Transaction) -> bool:
-    return tx.execute(select(results.c.study).where(_PENDING).limit(1)).first() is not None
+    return tx.execute(_ANY_PENDING).first() is not None
 
 
 def claim(db: Database, seconds: float) -> Claim | None:
@@ -84,11 +82,13 @@ def claim(db: Database, seconds: float) -> Claim | None:
             answers=course.signed_answers(tx, study_id),
             reanalysis=reanalysis and Reanalysis.model_validate_json(reanalysis),
         )
-    return Claim(study_id, label, job)
+    return Claim(study_id, label, attempts + 1, job)
 
 
 def renew(db: Database, claim: Claim, seconds: float) -> None:
-    held = results.update().where(_this(claim.study_id, claim.label), _PENDING)
+    """A claim that was taken over no longer counts, so it cannot release its successor's."""
+    still_ours = _PENDING & (results.c.attempts == claim.attempt)
+    held = results.update().where(_this(claim.study_id, claim.label), still_ours)
     with db.write() as tx:
         tx.execute(held.values(claimed_until=time.time() + seconds))
 
@@ -103,12 +103,6 @@ def payload(db: Database, study_id: str, label: str = PUBLISHED) -> str:
     """The result as JSON, byte for byte what is signed."""
     with db.read() as tx:
         return stored(tx, study_id, label)
-
-
-def result(db: Database, study_id: str, label: str = PUBLISHED) -> "Result":
-    from rifl.result import Result
-
-    return Result.model_validate_json(payload(db, study_id, label))
 
 
 def signed(db: Database, study_id: str, label: str = PUBLISHED) -> SignedResult:

@@ -152,8 +152,6 @@ def check_majority(majority: Majority, sources: Collection[str]) -> None:
         raise InputError(
             f"majority.sites is {majority.sites}, but only {len(sources)} sites take part. Lower it."
         )
-    if majority.sizes and (missing := set(sources) - set(majority.sizes)):
-        raise InputError(f"majority.sizes lacks {_listed(missing)}. Give the size of every site.")
 
 
 def _roster(tx: Transaction, study: Study) -> dict[str, str]:
@@ -175,6 +173,8 @@ def _roster(tx: Transaction, study: Study) -> dict[str, str]:
     if (study.quorum or 0) > len(sources):
         raise InputError(f"quorum is {study.quorum}, but only {len(sources)} sites take part. Lower it.")
     check_majority(study.majority, sources)
+    if study.majority.sizes and (missing := sources - set(study.majority.sizes)):
+        raise InputError(f"majority.sizes lacks {_listed(missing)}. Give the size of every site.")
     if study.sites is None:  # the study's own rules about its sites could not be applied until now
         Study.parse(study.model_dump() | {"sites": sorted(names)}, "With every enrolled site, the study")
     return {name: enrolled[name] for name in sorted(names)}

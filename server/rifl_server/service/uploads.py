@@ -140,7 +140,7 @@ def _carried(tx: Transaction, site: str, document: Envelope) -> Outcome:
 
 def _apply(tx: Transaction, site: str, key: str, document: Envelope | None) -> SiteName:
     if document and document.holds(KeyChange):
-        membership.change_key(tx, site, key, document)
+        membership.change_key(tx, site, document)
     elif document:
         _acknowledge(tx, site, keys.verify(document, Acknowledgement, key))
     return SiteName(site=site)

@@ -21,8 +21,8 @@ def back_up(db: Database, path: Path) -> None:
     with db.read() as tx, private_file(path) as file, gzip.open(file, "wt", compresslevel=3) as out:
         print(json.dumps({"kind": KIND, "format": 1, "revision": revision(tx)}), file=out)
         for table in metadata.sorted_tables:
-            rows = tx.execute(table.select())
-            for some in rows.mappings().partitions(ROWS_AT_ONCE):
+            rows = tx.execute(table.select().execution_options(yield_per=ROWS_AT_ONCE))
+            for some in rows.mappings().partitions():
                 print(json.dumps([table.name, [dict(row) for row in some]]), file=out)
 
 

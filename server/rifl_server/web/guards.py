@@ -30,6 +30,14 @@ class Rate:
     def count(self, name: str) -> None:
         self._current()[name] += 1
 
+    def check(self, name: str) -> None:
+        if self.is_spent(name):
+            raise too_many_requests()
+
+    def spend(self, name: str) -> None:
+        self.check(name)
+        self.count(name)
+
     def _current(self) -> Counter[str]:
         if (now := minute()) != self._minute:
             self._minute, self._counts = now, Counter()

@@ -1,10 +1,12 @@
 """The routes of analysts and operators. Every request carries a token; the service checks its role."""
 
 import asyncio
+from functools import cached_property
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response, params
 from fastapi.concurrency import run_in_threadpool
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -12,15 +14,16 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from rifl import limits
 from rifl.analyses.findings import Findings
 from rifl.analyses.rounds import Reanalysis
+from rifl.errors import InputError
 from rifl.protocol import api
 from rifl.protocol.documents import Name, StudyId
 from rifl.protocol.messages import Bundle, Plan
 from rifl.protocol.study import Study
+from rifl.result import Result
 from rifl_server.service import access, membership, results, studies
 from rifl_server.service.course import PUBLISHED
-from rifl_server.store.database import Database
 from rifl_server.web import guards
-from rifl_server.web.routing import Guarded, reply, takes
+from rifl_server.web.routing import Db, Guarded, reply, takes
 from rifl_server.web.waiting import ANY_CHANGE
 
 _bearer = HTTPBearer(scheme_name="token", auto_error=False)
@@ -33,17 +36,18 @@ class _TokenRoute(Guarded):
             raise access.not_recognised()
         actor = await run_in_threadpool(access.authenticate, state.database, credentials.credentials)
         request.state.actor, request.state.caller = actor, actor.name
-        if state.requests.is_spent(actor.token_id):
-            raise guards.too_many_requests()
-        state.requests.count(actor.token_id)
+        state.requests.spend(actor.token_id)
+        for name in request.query_params.keys() - self._parameters:  # or a misspelt label gets another result
+            known = ", ".join(self._parameters) or "none"
+            raise InputError(f"The query parameter {name[:50]!r} is unknown. This route takes {known}.")
+
+    @cached_property
+    def _parameters(self) -> list[str]:
+        return [p.alias for p in get_flat_params(self.dependant) if isinstance(p.field_info, params.Query)]
 
 
 class _Csv(Response):
     media_type = "text/csv"
-
-
-async def _database(request: Request) -> Any:
-    return request.app.state.database
 
 
 async def _actor(request: Request) -> Any:
@@ -58,7 +62,6 @@ async def _label(
     return label or PUBLISHED
 
 
-Db = Annotated[Database, Depends(_database)]
 Actor = Annotated[access.Actor, Depends(_actor)]
 Body = Annotated[bytes, Depends(guards.shallow_body)]
 Label = Annotated[str, Depends(_label)]
@@ -151,14 +154,15 @@ def result(db: Db, id: StudyId, label: Label) -> Response:
 @analysts.get("/v1/studies/{id}/result.csv", response_class=_Csv)
 def result_as_csv(db: Db, id: StudyId, label: Label, sites: bool = False) -> str:
     """One row for each target or, with `sites`, for each target and site."""
-    return results.result(db, id, label).to_csv(sites=sites)
+    return Result.model_validate_json(results.payload(db, id, label)).to_csv(sites=sites)
 
 
 @analysts.get("/v1/studies/{id}/report.html", response_class=HTMLResponse)
 def report(db: Db, id: StudyId, label: Label) -> Response:
     from rifl.report.page import POLICY  # it brings Matplotlib
 
-    page = results.result(db, id, label).to_html(digest=access.digest(results.payload(db, id, label)))
+    payload = results.payload(db, id, label)
+    page = Result.model_validate_json(payload).to_html(digest=access.digest(payload))
     return HTMLResponse(page, headers={"content-security-policy": POLICY})
 
 

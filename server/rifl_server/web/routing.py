@@ -1,12 +1,20 @@
 """What the routes of people and of sites have in common."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
 from rifl.protocol.documents import Message
+from rifl_server.store.database import Database
+
+
+async def _database(request: Request) -> Any:
+    return request.app.state.database
+
+
+Db = Annotated[Database, Depends(_database)]
 
 
 class Guarded(APIRoute):

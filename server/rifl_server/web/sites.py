@@ -39,8 +39,7 @@ class _SignedRoute(Guarded):
         except TrustError:
             request.state.cause = f"The signature is stale or wrong, or not for {state.url}."
             raise not_recognised() from None
-        if state.requests.is_spent(claim.key):
-            raise guards.too_many_requests()
+        state.requests.check(claim.key)
 
 
 router = APIRouter(route_class=_SignedRoute, tags=["Agents"])
@@ -48,8 +47,8 @@ router = APIRouter(route_class=_SignedRoute, tags=["Agents"])
 
 def _upload(kind: type[Document], gives: type[Message], summary: str) -> None:
     async def upload(request: Request) -> Response:
-        if kind is Enrolment and request.app.state.failures.is_spent(guards.address(request.scope)):
-            raise guards.too_many_requests()
+        if kind is Enrolment:
+            request.app.state.failures.check(guards.address(request.scope))
         try:
             document = Envelope.parse(await request.body(), "The envelope")
             if kind is Enrolment or not document.holds(kind):

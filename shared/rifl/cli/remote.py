@@ -17,7 +17,6 @@ site = Commands("List, invite and revoke sites.")
 token = Commands("Make, list and revoke people's tokens.")
 audit = Commands("Read and verify the coordinator's audit log.")
 
-Site = Annotated[str, Argument(help="The site's name.")]
 Id = Annotated[str, Argument(help="As the list shows it.")]
 
 
@@ -73,7 +72,7 @@ def list_sites(profile: Profile = None, as_json: AsJson = False) -> None:
 
 @site.command()
 def invite(
-    name: Site,
+    name: views.Site,
     valid_for: views.ValidFor = "7d",
     rekey: views.Rekey = False,
     out: views.InvitationFile = None,
@@ -104,7 +103,7 @@ def withdraw(invitation: Id, profile: Profile = None) -> None:
 
 
 @site.command("revoke")
-def revoke_site(name: Site, profile: Profile = None) -> None:
+def revoke_site(name: views.Site, profile: Profile = None) -> None:
     """Refuse a site's key from now on."""
     with connect(profile) as client:
         client.revoke_site(name)

@@ -8,6 +8,7 @@ from typer import Argument, Option, echo
 
 from rifl.cli import remote_views as views
 from rifl.cli.terminal import AsJson, Commands, Report, print_json, print_table, say, show_result
+from rifl.errors import InputError
 
 if TYPE_CHECKING:
     from rifl.client import Client
@@ -148,6 +149,12 @@ def reanalyse(
     majority_patients: Annotated[
         float | None, Option(help="Or sites with over this share of patients.")
     ] = None,
+    size: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=N", help="With a share of patients: a site's size, if it was silent. Repeatable."
+        ),
+    ] = None,
     agree_on: Annotated[list[str] | None, Option(help="model, target, or a term. Repeatable.")] = None,
     alpha: float | None = None,
     simultaneous: bool | None = None,
@@ -159,10 +166,11 @@ def reanalyse(
     """Make a new, labelled result from the stored answers. The published one stays as it is."""
     chosen = {"sites": majority_sites, "share": majority_share, "patients": majority_patients}
     majority: dict[str, object] = {name: value for name, value in chosen.items() if value is not None}
-    terms = tuple(agree_on or ())
+    terms, sizes = tuple(agree_on or ()), dict(map(_size, size or ()))
     with connect(profile) as client:
-        if majority_patients:
-            majority["sizes"] = client.plan(id).study.majority.sizes
+        if majority_patients or sizes:
+            planned = client.plan(id).study.majority
+            majority = (majority or {"patients": planned.patients}) | {"sizes": planned.sizes | sizes}
         client.reanalyse(
             id,
             label,
@@ -182,6 +190,13 @@ def bundle(id: Id, file: Path, label: Label = None, profile: Profile = None) -> 
     say(f"Saved {file}. It holds every site's estimates.")
 
 
+def _size(text: str) -> tuple[str, int]:
+    name, _, patients = map(str.strip, text.rpartition("="))
+    if not (name and patients.isdecimal()):
+        raise InputError(f'--size {text!r} is not NAME=N. Write it as in --size "North=1200".')
+    return name, int(patients)
+
+
 def _show(result: "Result", as_json: bool, csv: Path | None = None, report: Path | None = None) -> None:
     show_result(result, as_json=as_json, report=report)
     if csv:
@@ -194,6 +209,7 @@ def _show_status(status: "StudyStatus", as_json: bool) -> None:
     if as_json:
         return print_json(status)
     say(f'Study {status.id}, "{status.name}": {status.state}. {status.error or ""}'.strip())
+    say(f"Hospitals know it by its hash, {status.hash}.")
     if status.state in ("open", "stalled"):
         say(f"Round {status.round} of {status.rounds} has its deadline at {views.when(status.deadline)}.")
     for reanalysis in status.reanalyses:

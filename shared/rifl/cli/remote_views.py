@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+Site = Annotated[str, Argument(help="The site's name.")]
 ValidFor = Annotated[str, Option(help="How long the invitation lasts, as in 48h or 7d.")]
 Rekey = Annotated[bool, Option("--rekey", help="Replace the key of an enrolled or revoked site.")]
 InvitationFile = Annotated[Path | None, Option(metavar="FILE", help="Save it instead of printing it.")]
