@@ -62,7 +62,7 @@ def combine(
         covariances: (L, d, d), or (L,) variances for one term.
         std_errors: (L,) or (L, d), in place of covariances. Several terms are then tested one at a time.
         n: (L,) patients. A majority of patients needs them.
-        weights: (L,) pooling weights that do not move with the estimates; by default, inverse variance.
+        weights: (L,) pooling weights that do not move with the estimates; by default, from the variances.
         targets: terms by name or position, `{"name": ..., "weights": {term: weight}}` or
             `{"squared_norm": True}`; by default, every term.
         majority: a count of sites, a share of them such as 0.8, or `{"patients": 0.5}`; by default,
@@ -79,6 +79,7 @@ def combine(
     names = [f"site {site + 1}" for site in range(len(estimates))] if sites is None else [*map(str, sites)]
     checks.check_names("site", names, limits.SITES)
     values = _by_site("estimates", estimates, names)
+    _check_labels(estimates, names, covariances=covariances, std_errors=std_errors, n=n, weights=weights)
     count = values.shape[1]
     terms = _default_terms(count) if terms is None else [*map(str, terms)]
     if len(terms) != count:
@@ -183,7 +184,8 @@ def combine_table(path: Path | str, settings: Settings | None = None, **options:
 def _by_site(what: str, given: Any, sites: Sequence[str], shape: tuple[int, ...] | None = None) -> Floats:
     """One array of `shape` for each site; by default, a vector as long as most sites' are."""
     entries = given.to_numpy() if hasattr(given, "to_numpy") else given  # a data frame iterates over columns
-    if not isinstance(entries, Sequence | np.ndarray) or getattr(entries, "ndim", 1) == 0:
+    listed = isinstance(entries, Sequence | np.ndarray) and not isinstance(entries, str | bytes)
+    if not listed or getattr(entries, "ndim", 1) == 0:
         raise InputError(f"{what} must be a list or an array, with one entry for each site.")
     if len(entries) != len(sites):
         hint = (
@@ -193,7 +195,7 @@ def _by_site(what: str, given: Any, sites: Sequence[str], shape: tuple[int, ...]
     rows = []
     for site, entry in zip(sites, entries, strict=True):
         try:
-            rows.append(np.asarray(entry, float))
+            rows.append(_reals(entry))
         except (TypeError, ValueError, OverflowError):
             raise InputError(
                 f"In {what}, site {site!r} has something other than an array of numbers."
@@ -204,6 +206,27 @@ def _by_site(what: str, given: Any, sites: Sequence[str], shape: tuple[int, ...]
         if row.shape != shape and not row.size == 1 == np.prod(shape):
             raise InputError(f"In {what}, site {site!r} has shape {row.shape}; it needs {shape}.")
     return np.array([row.reshape(shape) for row in rows])
+
+
+def _reals(entry: Any) -> Floats:
+    """A plain cast would drop an imaginary part, and put a number for a masked value."""
+    if np.iscomplexobj(entry):
+        raise TypeError
+    return np.where(np.ma.getmask(entry), np.nan, np.asarray(entry, float))
+
+
+def _check_labels(estimates: object, sites: Sequence[str], **others: object) -> None:
+    """Arguments are matched by position, but users of pandas expect a match by label."""
+    for what, other in others.items():
+        axes = zip(getattr(estimates, "axes", ()), getattr(other, "axes", ()), strict=False)
+        for axis, (ours, theirs) in enumerate(axes):
+            if len(ours) == len(theirs) and set(ours) == set(theirs) and not ours.equals(theirs):
+                first = int((ours.to_numpy() != theirs.to_numpy()).argmax())
+                where = f"column {ours[first]!r}" if axis else f"site {sites[first]!r}"
+                raise InputError(
+                    f"{what} has the labels of estimates in another order, from {where} on; "
+                    "put both in the same order."
+                )
 
 
 def _sizes(n: ArrayLike, sites: Sequence[str]) -> Floats:

@@ -28,6 +28,28 @@ def test_every_way_of_giving_one_term_agrees():
     )
 
 
+def test_labels_in_another_order_are_not_matched_by_position():
+    table = pd.DataFrame({"b": VALUES, "s": ERRORS}, index=SITES)
+    with pytest.raises(rifl.InputError, match=r"std_errors .* another order, from site 'Ayr'"):
+        rifl.combine(table.b, std_errors=table.s[::-1], sites=SITES)
+    with pytest.raises(rifl.InputError, match="another order, from column 'b'"):
+        rifl.combine(table, std_errors=table[["s", "b"]])
+
+
+@pytest.mark.parametrize(
+    ("estimates", "cause"),
+    [
+        (np.ma.masked_greater(VALUES, 1), "'Derry' has an estimate that is not finite"),
+        (np.ma.masked_greater(np.c_[VALUES], 1), "'Derry' has an estimate that is not finite"),
+        ([0.1, np.complex128(1j), 0.3, 0.4], "'Bath' has something other"),
+        ("1234", "must be a list"),
+    ],
+)
+def test_what_would_be_cast_to_other_numbers_is_refused(estimates, cause):
+    with pytest.raises(rifl.InputError, match=cause):
+        rifl.combine(estimates, std_errors=ERRORS, sites=SITES)
+
+
 def test_targets_and_majorities_as_users_write_them():
     targets = [np.int64(1), "age", {"name": "sum", "weights": {"age": 1, "sex": 1}}, {"squared_norm": True}]
     result = rifl.combine(
