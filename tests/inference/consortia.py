@@ -5,10 +5,10 @@ from math import comb
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import chdtrc, ndtri
+from scipy.special import chdtrc, chdtri, ndtri
 
+from rifl.inference import guaranteed
 from rifl.inference.engine import infer
-from rifl.inference.guaranteed import levels
 from rifl.inference.inputs import Assumption, Evidence, Extras
 
 HEADLINE = Extras(resamples=0, curve=False, comparators=False, diagnostics=False)
@@ -61,16 +61,19 @@ def _p(evidence, members, terms):
 def plausible_sets(evidence, sets, pair_size=None):
     """Each plausible set among `sets`, with its interval for the first term."""
     sites, terms = evidence.estimates.shape
-    level = levels(0.05, sites, terms > 1, True)
+    free = evidence.weights is None and evidence.shared is None
+    level = guaranteed.levels(0.05, sites, terms > 1, True, free)
     pair_p = {pair: _p(evidence, pair, range(terms)) for pair in combinations(range(sites), 2)}
     covariance = np.diag(evidence.covariances[:, 0, 0])
-    weights = 1 / covariance.diagonal() if evidence.weights is None else evidence.weights
+    values, precisions = evidence.estimates[:, 0], 1 / covariance.diagonal()
     covariance = covariance + (0 if evidence.shared is None else evidence.shared)
     for members in sets:
         pair_level = level.pairs / max(comb(pair_size or len(members), 2), 1)
+        power = guaranteed.weight_power(sites - (pair_size or len(members))) if free else 1
+        weights = precisions**power if evidence.weights is None else evidence.weights
         if (
             all(pair_p[pair] >= pair_level for pair in combinations(members, 2))
-            and _p(evidence, members, [0]) >= level.target
+            and (power < 1 or _p(evidence, members, [0]) >= level.target)
             and (terms == 1 or _p(evidence, members, range(terms)) >= level.vector)
         ):
             shares = weights * np.isin(range(sites), members) / weights[list(members)].sum()
@@ -78,7 +81,15 @@ def plausible_sets(evidence, sets, pair_size=None):
                 shares @ evidence.estimates[:, 0],
                 -ndtri(0.0225) * np.sqrt(shares @ covariance @ shares),
             )
-            yield members, centre - margin, centre + margin
+            lower, upper = centre - margin, centre + margin
+            if power < 1:  # keep the x with sum(precision (value - x)^2) within the limit
+                p, b = precisions[list(members)], values[list(members)]
+                roots = np.roots([p.sum(), -2 * p @ b, p @ b**2 - chdtri(len(members), level.target)])
+                if np.iscomplexobj(roots):
+                    continue
+                lower, upper = max(lower, roots.min()), min(upper, roots.max())
+            if lower <= upper:
+                yield members, lower, upper
 
 
 def hull(found):

@@ -66,6 +66,17 @@ def assert_matches_and_is_bounded(evidence, found, members, **assumed):
     return exact
 
 
+@pytest.fixture(params=["few sites", "many sites"])
+def either_rule(request, monkeypatch):
+    """Brute force reaches the rule for many sites only if that starts early."""
+    if request.param == "many sites":
+        monkeypatch.setattr(guaranteed, "weight_power", lambda left_out: max(1 - left_out / 4, 0.5))
+        monkeypatch.setattr(
+            guaranteed.Plausibility, "_widen", lambda self, upper, lower, size: (upper, lower)
+        )
+
+
+@pytest.mark.usefixtures("either_rule")
 @seeded
 @given(consortia())
 def test_interval_curve_and_members_are_those_of_brute_force(evidence):
@@ -81,6 +92,7 @@ def test_interval_curve_and_members_are_those_of_brute_force(evidence):
         )
 
 
+@pytest.mark.usefixtures("either_rule")
 @seeded
 @given(consortia(), st.sampled_from([0.5, 0.7]))
 def test_a_majority_of_patients_is_that_of_brute_force(evidence, share):
@@ -100,6 +112,7 @@ def test_a_majority_of_patients_is_that_of_brute_force(evidence, share):
     assert_matches_and_is_bounded(evidence, found, members, majority=Majority(patients=share))
 
 
+@pytest.mark.usefixtures("either_rule")
 @seeded
 @given(consortia((12, 18)))
 def test_the_outer_bound_holds_the_exact_interval(evidence):
@@ -117,7 +130,18 @@ def test_the_outer_bound_is_as_tight_as_its_linear_programme(seed):
         for mean in np.arange(0, 2.5, 0.05)
     ]
     highest = max(-solved.fun for solved in programmes if solved.success) + 2.004654 / np.sqrt(21)
-    assert highest <= without_search(one_term(values, calibrated=False)).interval.upper < highest + 0.005
+    evidence = one_term(values, calibrated=False, weights=np.ones(41))
+    assert highest <= without_search(evidence).interval.upper < highest + 0.005
+
+
+def test_a_few_large_sites_that_are_off_stretch_the_default_pool_less():
+    errors = np.repeat([1, 0.2], [54, 6])
+    values = np.random.default_rng(0).normal(np.repeat([0, 2], [54, 6]), errors)
+    default, given = (
+        first(one_term(values, errors, weights=w), HEADLINE).interval for w in (None, errors**-2)
+    )
+    assert 0 in default
+    assert default.upper - default.lower < 0.9 * (given.upper - given.lower)
 
 
 @seeded
@@ -169,6 +193,13 @@ def test_the_curve_is_nested_and_starts_at_the_interval(sites):
         assert narrower.agreeing == wider.agreeing + 1 == sites - narrower.may_differ
 
 
+def test_a_poor_fit_never_passes_for_precision():
+    for seed in range(30):
+        target = first(one_term(np.random.default_rng(seed).normal(0, 2, 40)), WITH_CURVE)
+        for point in target.curve:
+            assert point.upper - point.lower > 2 * 2.004 / np.sqrt(point.agreeing)
+
+
 def test_a_clear_majority_gets_its_own_pool():
     target = first(one_term([0.9, 1.0, 1.1, 1.0, 30, -30, 60], 0.5))
     assert ends(target.interval) == pytest.approx((1 - 2.004654 / 4, 1 + 2.004654 / 4))
@@ -201,6 +232,10 @@ def test_coverage_where_the_published_interval_fails():
 
 def test_coverage_is_nominal_with_exactly_a_clear_majority():
     assert 0.92 < coverage(lambda seed: consortium(seed, 9, 2, off=4, shift=40), runs=500) < 0.98
+
+
+def test_coverage_is_nominal_with_a_clear_majority_of_many_unequal_sites():
+    assert 0.92 < coverage(lambda seed: consortium(seed, 51, off=25, shift=200, spread=1.5)) < 0.98
 
 
 def test_coverage_when_agreeing_sites_are_silent():

@@ -32,6 +32,8 @@ class Estimates:
     weights: Floats
     shared: Floats | None
     """(n, n), added to diag(own_variances)."""
+    free_weights: bool
+    """Whether `weights` are just the precisions of independent sites, which the headline may flatten."""
 
     @cached_property
     def variances(self) -> Floats:
@@ -149,7 +151,8 @@ class Consortium:
             if isinstance(target, SquaredNorm):
                 raise InputError("A squared norm needs sites that are independent; choose another target.")
             shared = self.shared[np.ix_(rows, rows)] * loading[0] ** 2
-        return Estimates(target.name, kind, columns, rows, values, variances, weights, shared)
+        free = self.weights is None and shared is None and kind != "squared_norm"
+        return Estimates(target.name, kind, columns, rows, values, variances, weights, shared, free)
 
     def _weights(self, rows: Ints, precisions: Floats) -> Floats:
         if self.weights is None or not len(rows):

@@ -33,15 +33,24 @@ class Levels(NamedTuple):
     pool: float
 
 
-def levels(alpha: float, sites: int, vector: bool, pairs: bool) -> Levels:
+def levels(alpha: float, sites: int, vector: bool, pairs: bool, free_weights: bool) -> Levels:
     """How alpha is spent. A test that does not apply leaves its share to Q on the target.
 
     Among many sites one stray hides in Q, and the search seldom reaches the vector test, so pairs get more.
+    With free weights the test on the target is the sharper joint one, and keeps more for itself.
     """
     screening, crowded = _SCREENING * alpha, min(max(sites - 12, 0) / 24, 1)
     on_vector = screening * (0.45 - 0.35 * crowded) * vector
-    on_pairs = screening * (0.05 + 0.4 * crowded) * pairs
+    on_pairs = screening * min(0.05 + 0.4 * crowded, 0.2 if free_weights else 1) * pairs
     return Levels(screening - on_vector - on_pairs, on_vector, on_pairs, alpha - screening)
+
+
+def weight_power(left_out: int) -> float:
+    """Default weights are the precisions to this power, in a set that leaves out so many sites.
+
+    With a wide choice of company, a few large sites that are off carry an inverse-variance pool with them.
+    """
+    return 1 - min(max(left_out - 8, 0) / 16, 1) / 2
 
 
 class End(NamedTuple):
@@ -72,6 +81,7 @@ class Plausibility:
         self._variances = np.maximum(own, 1 / MOST_PRECISE)
         weights = estimates.weights / np.sort(estimates.weights)[count // 2]
         self._weights = np.minimum(weights, MOST_PRECISE)
+        self._free_weights = estimates.free_weights
         self._covariance = np.zeros((0, 0))
         self._overlap: Floats | None = None
         self._precisions = 1 / self._variances
@@ -84,7 +94,7 @@ class Plausibility:
         trusted = np.outer(calibrated, calibrated)
         self._pair_p = np.where(trusted, 2 * ndtr(-np.abs(estimates.pair_z)), 1.0)
         self._vectors = NO_VECTORS
-        self.levels = levels(alpha, count, tests is not None, bool(calibrated.sum() > 1))
+        self.levels = levels(alpha, count, tests is not None, bool(calibrated.sum() > 1), self._free_weights)
         if tests is not None:
             on_vector = tests.pair_p[np.ix_(self._rows, self._rows)]
             self._pair_p = np.where(np.isnan(on_vector), self._pair_p, on_vector)
@@ -120,9 +130,8 @@ class Plausibility:
     def compatible(self, size: int) -> Bools:
         """(n, n): the pairs that may be together in a set of this size."""
         passing = self._pair_p >= self.levels.pairs / max(math.comb(size, 2), 1)
-        return np.asarray(
-            passing & (self._pair_q <= self._q_limits[size - 1])
-        )  # a set's Q is at least a pair's
+        # A set's Q is at least that of any pair in it.
+        return np.asarray(passing & (self._pair_q <= self._q_limits[size - 1 + self._flattened(size)]))
 
     def passes(self, members: Ints) -> bool:
         quota = Quota.of_sites(len(members), self.count)
@@ -153,9 +162,8 @@ class Plausibility:
 
     def _hull(self, ends: tuple[End, End]) -> Hull | None:
         upper, lower = ends
-        if (
-            upper.value < -lower.value
-        ):  # Outer bounds that cross prove, as infinite ones do, that no set is left.
+        # Outer bounds that cross prove, as infinite ones do, that no set is left.
+        if upper.value < -lower.value:
             return None
         origin, unit = self._origin, self._unit
         return Hull(origin - unit * lower.value, origin + unit * upper.value, upper.exact and lower.exact)
@@ -169,7 +177,16 @@ class Plausibility:
         if upper.value == -math.inf:
             return ends
         lower = self._raise(ends[1], sites._replace(values=-sites.values), quota, sizes, candidates)
-        return ends if lower.value == -math.inf else (upper, lower)
+        if lower.value == -math.inf:
+            return ends
+        return self._widen(upper, lower, sizes[-1]) if sites.joint else (upper, lower)
+
+    def _widen(self, upper: End, lower: End, size: int) -> tuple[End, End]:
+        """A set that barely passes the joint test keeps a sliver. That is poor fit, not precision."""
+        length = upper.value + lower.value
+        shortest = 2 * self.z / math.sqrt(np.sort(self._precisions)[-size:].sum())
+        margin = (shortest - length) / 2 if 0 <= length < shortest else 0.0
+        return End(upper.value + margin, upper.exact), End(lower.value + margin, lower.exact)
 
     def _raise(self, end: End, sites: Sites, quota: Quota, sizes: Sequence[int], candidates: Ints) -> End:
         """Raise an upper end until it holds every plausible set of these sizes."""
@@ -189,12 +206,18 @@ class Plausibility:
             bound = self._relax(sites, quota, sizes, candidates, best)
         return End(bound, False) if bound > end.value else end
 
+    def _flattened(self, size: int) -> bool:
+        """Flatter weights move the pool away from the mean about which Q is taken, so Q is taken jointly."""
+        return self._free_weights and weight_power(self.count - size) < 1
+
     def _sites(self, quota: Quota, largest: int) -> Sites:
-        spreads = self._weights**2 * self._variances
+        flattened = self._flattened(largest)
+        weights = self._weights ** weight_power(self.count - largest) if flattened else self._weights
+        spreads = weights**2 * self._variances
         if self._overlap is not None:
-            spreads += self._weights * self._overlap[:, largest - 1]
-        columns = self._values, self._precisions, self._weights, spreads, quota.masses
-        return Sites(*columns, self.compatible(largest), self._covariance, self._rows)
+            spreads += weights * self._overlap[:, largest - 1]
+        columns = self._values, self._precisions, weights, spreads, quota.masses
+        return Sites(*columns, self.compatible(largest), self._covariance, self._rows, flattened)
 
     def _candidates(self, sites: Sites, sizes: Sequence[int]) -> Ints:
         return np.flatnonzero(in_some_clique(sites.compatible, sizes[0]))
@@ -202,7 +225,7 @@ class Plausibility:
     def _search(
         self, sites: Sites, quota: Quota, size: int, order: Ints, floor: float, anchored: bool, work: float
     ) -> tuple[float, float]:
-        rule = Rule(size, quota.sites, quota.mass, self._q_limits[size - 1], self.z)
+        rule = Rule(size, quota.sites, quota.mass, self._q_limits[size - 1 + sites.joint], self.z)
         return search(sites, self._vectors, rule, order, floor, anchored, work, self._found)
 
     def _relax(
@@ -215,7 +238,7 @@ class Plausibility:
         anchor: int | None = None,
     ) -> float:
         """An outer bound from Q on the target alone. With an anchor, it only tells if a set may exist."""
-        limits = self._q_limits[sizes[0] - 1 : sizes[-1]]
+        limits = self._q_limits[sizes[0] - 1 + sites.joint : sizes[-1] + sites.joint]
         # A set's mean is within reach of each member, or that member alone would pass the limit on Q.
         held = among if anchor is None else np.append(among, anchor)
         reach, rank = np.sqrt(limits[-1] / sites.precisions), sizes[0] - 1
@@ -228,13 +251,13 @@ class Plausibility:
         masses = np.sort(quota.masses)
         least = max(quota.mass, masses[: sizes[0]].sum())
         most = min(masses[-sizes[-1] :].sum(), max(least + masses[-1], masses[-quota.sites :].sum()))
-        problem = Problem(least, most, limit, allowance, self.z)
+        problem = Problem(least, most, limit, allowance, self.z, sites.joint)
         if anchor is not None:
             mass, value, precision = quota.masses[anchor], sites.values[anchor], sites.precisions[anchor]
             if least <= mass:
                 return math.inf
             problem = Problem(
-                least - mass, most - mass, limit + allowance, allowance, self.z, value, precision
+                least - mass, most - mass, limit + allowance, allowance, self.z, False, value, precision
             )
         if low > high or quota.masses[among].sum() < problem.least_mass:
             return floor

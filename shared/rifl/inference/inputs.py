@@ -24,7 +24,7 @@ class Evidence:
     sizes: Floats | None = None
     """(L,) patients; NaN where unknown."""
     weights: Floats | None = None
-    """(L,) pooling weights that do not move with the estimates; by default, inverse variance."""
+    """(L,) pooling weights that do not move with the estimates; by default, from the variances."""
     calibrated: bool | Bools = True
     """Whether a Wald test of a site's whole vector holds its level, for all or by site (L,).
 

@@ -12,6 +12,8 @@ tangent > 0, that is at most
 a ratio of sums, which repeated selection maximises over all sets of the right mass, fractional ones
 included. Every price and tangent gives a valid bound; the work goes into finding good ones, and into
 halving the cell whose bound is highest.
+
+Under the joint test, the cells hold the end itself, and a cost is precision x (distance to the cell)^2.
 """
 
 from typing import NamedTuple
@@ -40,6 +42,7 @@ class Problem(NamedTuple):
     allowance: float
     """Added to the limit for each member, where sets differ in size."""
     z: float
+    joint: bool
     anchor: float = 0.0
     anchor_precision: float = 0.0
     """Of a site outside the table that every set holds. It counts towards Q alone."""
@@ -71,8 +74,13 @@ def relax(table: Floats, problem: Problem, low: float, high: float, floor: float
         centres[top], centres[cells] = centres[top] - radii[top], centres[top] + radii[top]
         inherited = bounds[top]
         for cell in (top, cells):
-            bound, precision = _bound_cell(table, problem, order, centres[cell], radii[cell], floor)
-            bounds[cell], slacks[cell] = min(inherited, bound), precision * radii[cell] ** 2
+            centre, radius = centres[cell], radii[cell]
+            least = max(floor, centre - radius) if problem.joint else floor
+            bound, precision = _bound_cell(table, problem, order, centre, radius, least)
+            bounds[cell], slacks[cell] = min(inherited, bound), precision * radius**2
+            if problem.joint:
+                bounds[cell] = min(bounds[cell], centre + radius) if bounds[cell] >= least else -np.inf
+                slacks[cell] = np.sqrt(slacks[cell] * (problem.limit + problem.allowance * len(order)))
         cells += 1
         for cell in range(cells):
             if bounds[cell] > bounds[top]:
@@ -91,7 +99,8 @@ def _bound_cell(
     """
     limit = problem.limit - problem.anchor_precision * ((problem.anchor - centre) ** 2 - radius**2)
     for site in range(len(order)):
-        distance = (table[VALUE, site] - centre) ** 2 - radius**2
+        gap = abs(table[VALUE, site] - centre)
+        distance = max(gap - radius, 0.0) ** 2 if problem.joint else gap**2 - radius**2
         table[COST, site] = table[PRECISION, site] * distance - problem.allowance
         table[SCORE, site] = -table[COST, site]
     within = beyond = _select(table, problem, order)
@@ -104,6 +113,8 @@ def _bound_cell(
     bound, price, tangent = np.inf, 0.0, np.sqrt(within[SPREAD])
     reached = _end(within, problem.z)
     for _ in range(_PRICES):
+        if problem.joint and _end(within, problem.z) >= centre + radius:
+            break  # no price can lower the bound below the cell's own edge
         ratio, sums = _maximise(table, problem, order, price, limit, tangent, reached)
         bound = min(bound, ratio)
         if sums[COST] <= limit:

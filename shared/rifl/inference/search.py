@@ -27,6 +27,8 @@ class Sites(NamedTuple):
     """(n, n) for correlated sites; else empty."""
     rows: Ints
     """Their places in `Vectors`."""
+    joint: bool
+    """Whether a set's interval keeps only the values x at which Q, taken about x, is within its limit."""
 
 
 class Rule(NamedTuple):
@@ -56,7 +58,7 @@ def search(
     Also returns the work that is left, which is negative if the search was cut short. The set is put in
     `found`. If `anchored`, only sets that hold `order[0]` count, and the first plausible one ends it.
     """
-    values, precisions, weights, spreads, masses, compatible, covariance, rows = sites
+    values, precisions, weights, spreads, masses, compatible, covariance, rows, joint = sites
     count, size, best = len(order), rule.size, floor
     # Running sums over the first `depth` members. Q is updated by Welford's rule, which does not cancel.
     precision, mean, q, weight = (
@@ -121,6 +123,11 @@ def search(
                 statistic, variance = _correlated(values, weights, covariance, members, matrix)
                 fits, work = statistic <= rule.q_limit, work - size**3 / 6
             end = (moment[size] + rule.z * np.sqrt(variance)) / weight[size]
+            if joint:
+                reach = np.sqrt((rule.q_limit - q[size]) / precision[size])
+                start = max(2 * moment[size] / weight[size] - end, mean[size] - reach)
+                end = min(end, mean[size] + reach)
+                fits &= start <= end
             if fits and end > best and len(vectors.terms):
                 fits = _vectors_agree(vectors, rows, members, matrix)
                 work -= vectors.summands[0].size * (size / 2 + vectors.summands.shape[1] / 6)
