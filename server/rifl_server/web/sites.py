@@ -91,7 +91,8 @@ async def inbox(
     with state.waiting.on(key) as changed:
         await _receive(request)
         found = await state.inboxes.submit(Poll(key, after))
-        if found is None and await state.waiting.until(changed, deadline):
+        # A wake may come late, for a change that the site has already seen.
+        while found is None and await state.waiting.until(changed, deadline):
             found = await state.inboxes.submit(Poll(key, after))
     return reply(found) if found else Response(status_code=204)
 
