@@ -27,6 +27,13 @@ _BEGIN_WRITE = {
     "SET LOCAL idle_in_transaction_session_timeout = '60s';"
     "SELECT pg_advisory_xact_lock(1380533836)",
 }
+# Without these, a writer would wait for hours on a server that has vanished, and all others behind it.
+_PATIENCE = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+}
 
 
 class Transaction:
@@ -64,7 +71,7 @@ class Database:
             self.engine = create_engine(url, connect_args={"timeout": 60}, **options)
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
-            self.engine = create_engine(_postgres(place), connect_args={"connect_timeout": 5}, **options)
+            self.engine = create_engine(_postgres(place), connect_args=_PATIENCE, **options)
         self.changed = threading.Event()  # set when this process adds to the audit log
         self._turn = threading.Lock()
         self._memory: dict[Hashable, object] = {}
