@@ -17,7 +17,7 @@ from rifl_server.worker import Worker
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.2  # how soon another replica's change is seen; this replica's own is seen at once
-SETTLE_SECONDS = 0.03  # a burst of changes is looked at together
+SETTLE_SECONDS = 0.1  # a burst of changes is looked at together
 
 
 class Background:

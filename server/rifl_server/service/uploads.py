@@ -28,6 +28,7 @@ from rifl_server.store.tables import members, nonces, seats, sessions, sites, st
 
 Outcome = Envelope | SiteName | RiflError  # a receipt, the sender's name, or the refusal
 REFUSALS = (InputError, TrustError, RefusedError)
+SEEN_SECONDS = 10  # requests that follow each other closely write the last-seen time once
 
 _SENDERS = select(sites.c.key, sites.c.name, sites.c.last_seen).where(
     sites.c.key.in_(bindparam("keys")), ENROLLED
@@ -93,7 +94,7 @@ def receive(db: Database, requests: Sequence[SignedRequest]) -> list[Outcome]:
                     continue  # strangers cannot make the database grow
             spent.add(request.nonce)
             fresh.append({"nonce": request.nonce, "created": request.claim.created})
-            if sender and now - sender.last_seen > 1:
+            if sender and now - sender.last_seen > SEEN_SECONDS:
                 seen.add(sender.name)
         if fresh:
             tx.execute(nonces.insert(), fresh)
