@@ -80,6 +80,7 @@ def test_targets_and_majorities_as_users_write_them():
         ("n", np.inf, "finite"),
         ("n", 10.5, "whole number"),
         ("weights", -1, "positive"),
+        ("weights", 1e-200, "from 1e-30"),
         ("weights", np.nan, "finite"),
     ],
 )

@@ -81,7 +81,10 @@ def check_positive(sites: Sequence[str], what: str, values: Floats) -> None:
     valid = (values >= 1 / LARGEST) & (values <= LARGEST)
     if not valid.all():
         site = int(valid.argmin())
-        raise InputError(f"Site {sites[site]!r} has {what} {values[site]:g}; it must be positive and finite.")
+        raise InputError(
+            f"Site {sites[site]!r} has {what} {values[site]:g}; it must be positive and finite, "
+            f"from {1 / LARGEST:g} to {LARGEST:g}."
+        )
 
 
 def check_between_sites(sites: Sequence[str], matrix: Floats) -> None:
