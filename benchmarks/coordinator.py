@@ -19,7 +19,7 @@ from benchmarks.timing import heading, row, seconds
 from rifl.analyses.findings import SiteCopy
 from rifl.protocol import keys
 from rifl.protocol.messages import INBOX_PATH, Inbox
-from rifl.rehearsal import free_port
+from tests.harness import free_port
 from tests.postgres import Postgres
 from tests.server.support import Process, Site, until
 

@@ -1,5 +1,6 @@
 """Simulated hospitals around a real coordinator."""
 
+import socket
 import subprocess
 import uuid
 
@@ -33,6 +34,12 @@ def patients(seed, n=400, effect=DRUG_EFFECT):
 def study(sites=None, **fields):
     name = f"Study {uuid.uuid4().hex[:8]}"
     return Study.parse({"name": name, "sites": sites, "model": MODEL} | fields, "The test's study")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def command(*arguments, ok=True, **options):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psycopg
 
-from rifl.rehearsal import free_port
+from tests.harness import free_port
 
 
 class Postgres:

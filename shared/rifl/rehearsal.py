@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -142,12 +141,6 @@ def rehearse(
 
         consortium.until(finished, patience=24 * 3600)
         return consortium.client.result(study_id), _data_faults(consortium.log("rifl_agent"))
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def _progress(status: StudyStatus) -> tuple[str, int, int]:

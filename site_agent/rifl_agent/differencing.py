@@ -31,7 +31,7 @@ def neighbours(new: ReleasedCohort, store: Store, few: int) -> Iterator[Neighbou
         elif old.dataset == new.dataset or old.outcome == new.outcome:
             reason = (
                 f"Its cohort ({new.patients} patients) may differ by only a few from {earlier}, which had "
-                f"{old.patients}: the data have changed, and without an identifier patients cannot be matched."
+                f"{old.patients}: the data have changed, and no `identifier` matches their patients."
             )
             yield Neighbour(reason, revealing)
 

@@ -12,9 +12,9 @@ import trustme
 from rifl.errors import RefusedError, TrustError, UnreachableError
 from rifl.protocol import http
 from rifl.protocol.keys import Key
-from rifl.rehearsal import free_port
 from rifl_agent import connection, doctor, gate, serving
 from rifl_agent.enrolling import enrol
+from tests.harness import free_port
 
 
 def diagnosis(site):

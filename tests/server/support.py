@@ -19,7 +19,7 @@ from rifl.protocol.documents import Envelope
 from rifl.protocol.messages import INBOX_PATH, UPLOAD_PATHS, Inbox, Invitation
 from rifl.protocol.outbound import Acknowledgement, Answer, Enrolment, RegressionSummary
 from rifl.protocol.study import Study
-from rifl.rehearsal import free_port
+from tests.harness import free_port
 
 
 def unique(prefix):

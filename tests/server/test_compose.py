@@ -12,9 +12,8 @@ import pytest
 import yaml
 
 from rifl.client import Client
-from rifl.rehearsal import free_port
 from tests.conftest import required
-from tests.harness import command
+from tests.harness import command, free_port
 from tests.server.support import until
 
 ROOT = Path(__file__).parents[2]

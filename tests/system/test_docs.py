@@ -10,11 +10,10 @@ import typer
 
 from rifl.cli.main import app as rifl_app
 from rifl.protocol.study import Study
-from rifl.rehearsal import free_port
 from rifl_agent.cli import app as agent_app
 from rifl_agent.config import Config
 from rifl_server.cli import app as server_app
-from tests.harness import command
+from tests.harness import command, free_port
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -35,6 +34,12 @@ def test_the_walkthrough_runs_as_written(tmp_path):
     ).stdout
     assert screen.count("For CRP, the hazard ratio that most sites share") >= 2  # the analyst's, and North's
     assert "North" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_readme_example_runs(capsys):
+    (example,) = blocks(ROOT / "README.md", "python")
+    exec(example, {})
+    assert "guaranteed interval 0.3" in capsys.readouterr().out
 
 
 @each_page

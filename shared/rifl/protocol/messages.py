@@ -112,7 +112,7 @@ class Inbox(Message):
     deliveries: tuple[Delivery, ...] = ()
     """Results that the site has not acknowledged."""
     receipts: tuple[Envelope, ...] = ()
-    """For the answers of a parcel."""
+    """In a carried inbox: for the answers in each study that the site has not acknowledged."""
     cursor: str = Field(default="", pattern=r"^[0-9a-f]{0,64}$")
     """Sent back as `after`, it makes the next poll wait for a change."""
 

@@ -68,7 +68,8 @@ def finding(findings: Findings, target: Target) -> str:
     if target.status == "no_majority":
         return f"No majority of sites agrees on {target.name}, so there is no interval."
     if target.interval is None:
-        return f"Too few sites contributed to {target.name}, so there is no interval. {_shortfall(findings, target)}"
+        shortfall = _shortfall(findings, target)
+        return f"Too few sites contributed to {target.name}, so there is no interval. {shortfall}"
     whose = "in the maximin model" if findings.analysis == "maximin" else "that most sites share"
     measure = "effect" if scale.measure in ("estimate", "difference") else scale.measure
     subject = f"For {target.name}{_contrast(findings, target)}, the {measure}"
