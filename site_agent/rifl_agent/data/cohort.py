@@ -53,10 +53,8 @@ def prepare(study: Study, site: str, source: Source, folder: Path, minimums: Min
 
 def _protect_identifier(study: Study, site: str, source: Source) -> None:
     if source.identifier is not None:
-        used = [
-            part.column
-            for part in (*study.criteria_at(site), *study.covariates_at(site), study.model.outcome)
-        ]
+        used = [study.model.outcome.column, *(covariate.column for covariate in study.covariates_at(site))]
+        used += [criterion.column for criterion in study.criteria_at(site)]
         if fold(source.identifier) in map(fold, local_names(used, source).values()):
             raise FitError(
                 "not_permitted", "The study selects or models patients by the `identifier` column."
