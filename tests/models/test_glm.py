@@ -208,3 +208,13 @@ def test_a_fit_that_stops_early_is_refused(monkeypatch):
     monkeypatch.setattr("rifl.models.newton.ITERATIONS", 2)
     with pytest.raises(FitError, match="did not converge"):
         fit(draw("logistic"), "logistic")
+
+
+@pytest.mark.parametrize("family", ["poisson", "gaussian"])
+def test_threads_change_no_result(monkeypatch, family):
+    sample = draw(family, 6000)
+    alone = fit(sample, family, bias_reduced=True, variance="robust")
+    monkeypatch.setattr("rifl.models.blocks.SHARED_ROWS", 100)
+    shared = fit(sample, family, bias_reduced=True, variance="robust")
+    assert_allclose(shared.coef, alone.coef, rtol=1e-9)
+    assert_allclose(shared.cov, alone.cov, rtol=1e-7)

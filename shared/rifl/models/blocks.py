@@ -1,16 +1,50 @@
 """Centring and row blocks, which keep a fit accurate and its temporaries inside the cache."""
 
-from collections.abc import Iterator
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, reduce
+from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from rifl.arrays import Floats
 
 ROWS = 4096
+SHARED_ROWS = 16_384  # long enough that threads seldom wait for the interpreter
+SHARES = 8  # fixed, so that sums do not depend on the number of cores
+
+Sums = tuple[Any, ...]
 
 
 def blocks(count: int, size: int = ROWS) -> Iterator[slice]:
     return (slice(first, first + size) for first in range(0, count, size))
+
+
+def summed(count: int, part: Callable[[slice], Sums]) -> Sums:
+    """Add up what `part` gives for each block of rows, on several cores if the rows are many."""
+    if count < SHARES * SHARED_ROWS:
+        return _total(map(part, blocks(count)))
+    every, handling = list(blocks(count, SHARED_ROWS)), np.geterr()
+
+    def share(first: int) -> Sums:
+        with np.errstate(**handling):
+            return _total(map(part, every[first::SHARES]))
+
+    # BLAS's own threads gain nothing on such thin products, and would take the cores.
+    with _libraries().limit(limits=1), ThreadPoolExecutor(min(SHARES, os.cpu_count() or 1)) as pool:
+        return _total(pool.map(share, range(SHARES)))
+
+
+def _total(parts: Iterable[Sums]) -> Sums:
+    return reduce(lambda a, b: tuple(map(operator.add, a, b)), parts)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def centre_of(x: Floats) -> Floats:

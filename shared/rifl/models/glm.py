@@ -1,13 +1,13 @@
 """Generalised linear models with the canonical link."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rifl.arrays import Floats, Ints
 from rifl.errors import FitError
-from rifl.models.blocks import ROWS, blocks, centre_of
+from rifl.models.blocks import ROWS, Sums, blocks, centre_of, summed
 from rifl.models.newton import Maximum, Point
 from rifl.models.sample import Sample
 
@@ -97,30 +97,28 @@ class Glm:
         w = self.weights[rows]
         return Rows(z, mean, float(w @ (y * eta - cumulant)), w * (y - mean), w * variance)
 
-    def _blocks(self, coef: Floats) -> Iterable[Rows]:
+    def _summed(self, coef: Floats, part: Callable[[Rows], Sums]) -> Sums:
         if self._whole is None:
-            return (self._rows(coef, rows, self._columns(rows)) for rows in blocks(len(self.y)))
+            return summed(len(self.y), lambda rows: part(self._rows(coef, rows, self._columns(rows))))
         if self._last is None or self._last[0] is not coef:  # the penalty's slope follows at the same point
             self._last = coef, self._rows(coef, slice(None), self._whole)
-        return [self._last[1]]
+        return part(self._last[1])
 
     def spread(self, information: Floats) -> Floats:
         return np.sqrt(information.diagonal() / self.size)
 
     def at(self, coef: Floats) -> Point:
-        loglik, score, information = 0.0, np.zeros(len(coef)), np.zeros((len(coef), len(coef)))
-        for rows in self._blocks(coef):
-            loglik += rows.loglik
-            score += rows.z @ rows.residual
-            information += _squares(rows.z, np.sqrt(rows.variance))
-        return Point(loglik, score, information)
+        def part(rows: Rows) -> Sums:
+            return rows.loglik, rows.z @ rows.residual, _squares(rows.z, np.sqrt(rows.variance))
+
+        return Point(*self._summed(coef, part))
 
     def penalty_slope(self, coef: Floats, inverse: Floats) -> Floats:
-        slope = np.zeros(len(coef))
-        for rows in self._blocks(coef):
+        def part(rows: Rows) -> Sums:
             skew = 0.5 - rows.mean if self.family == "logistic" else 0.5
-            slope += rows.z @ (_leverage(rows, inverse @ rows.z) * skew)
-        return slope
+            return (rows.z @ (_leverage(rows, inverse @ rows.z) * skew),)
+
+        return np.asarray(self._summed(coef, part)[0])
 
     def sandwich(self, best: Maximum, *, jackknife: bool) -> tuple[Floats, Floats]:
         """Summed squares of each row's or cluster's influence (HC0, or with `jackknife` HC3), and a floor.
@@ -128,24 +126,27 @@ class Glm:
         The floor is the model's own covariance, from the rows with few events or patients like them.
         Residuals say little there: in a group with no event they are all near zero.
         """
-        coef, inverse, n, pearson = best.coef, best.inverse, len(self.y), 0.0
-        total, floor = np.zeros((2, *inverse.shape))
-        for rows in self._blocks(coef):
+        coef, inverse, n = best.coef, best.inverse, len(self.y)
+
+        def part(rows: Rows) -> Sums:
             influence, residual = inverse @ rows.z, rows.residual
-            if jackknife:
-                leverage = _leverage(rows, influence)
-                pearson += float(residual @ (residual / np.maximum(rows.variance, 1e-8 * self.size / n)))
-                residual = residual / (1 - LEVERAGE * leverage)
-                share = np.minimum(FEW * leverage, rows.variance)
-                if self.family == "gaussian":  # a handful of patients' variance has the heavy tails of t
-                    influence *= np.sqrt(1 + HANDFUL * np.maximum(leverage - 2 * best.rank / n, 0))
-                floor += _squares(influence, np.sqrt(share))
-            total += _squares(influence, residual)
+            if not jackknife:
+                return _squares(influence, residual), np.zeros_like(inverse), 0.0
+            leverage = _leverage(rows, influence)
+            if self.family == "gaussian":  # a handful of patients' variance has the heavy tails of t
+                influence *= np.sqrt(1 + HANDFUL * np.maximum(leverage - 2 * best.rank / n, 0))
+            return (
+                _squares(influence, residual / (1 - LEVERAGE * leverage)),
+                _squares(influence, np.sqrt(np.minimum(FEW * leverage, rows.variance))),
+                residual @ (residual / np.maximum(rows.variance, 1e-8 * self.size / n)),
+            )
+
+        total, floor, pearson = self._summed(coef, part)
         dispersion = pearson / (n - best.rank)
         floor *= {"gaussian": dispersion, "poisson": max(dispersion, 1.0)}.get(self.family, 1.0)
-        return total if self.cluster is None else self._by_cluster(
-            self.cluster, coef, inverse, jackknife
-        ), floor
+        if self.cluster is not None:
+            total = self._by_cluster(self.cluster, coef, inverse, jackknife)
+        return total, floor
 
     def _by_cluster(self, cluster: Ints, coef: Floats, inverse: Floats, jackknife: bool) -> Floats:
         total = np.zeros_like(inverse)
@@ -179,10 +180,8 @@ class LeastSquares(Glm):
     def dispersion(self, coef: Floats, rank: int) -> float:
         share = 1 - 2 * self.at(coef).loglik / self.size  # of the outcome's squares, left unexplained
         if share < 1e-4:  # too small to be found by subtraction
-            share = (
-                sum(float(rows.residual @ (rows.residual / rows.variance)) for rows in self._blocks(coef))
-                / self.size
-            )
+            (squares,) = self._summed(coef, lambda rows: (rows.residual @ (rows.residual / rows.variance),))
+            share = squares / self.size
         if len(self.y) <= rank or share < 1e-20:
             raise FitError("collinear", "The terms give the outcome exactly. Check the columns.")
         return float(share * self.size / (len(self.y) - rank))

@@ -19,7 +19,7 @@ import polars as pl
 from rifl.errors import InputError
 from rifl.tables.request import HEADER_ROWS, Batch, Batches, Request
 
-BLOCK = 2**21  # characters; a wide table's blocks are longer
+BLOCK = 2**23  # characters; a wide table's blocks are longer
 SEPARATORS = (",", ";", "\t", "|")
 # In order of preference. A few accents among many digits cannot tell code pages apart, so there is one.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
