@@ -90,7 +90,7 @@ class Standing(Record):
     estimate: float | None = None
     se: float | None = None
     weight: float | None = None
-    """Its share of the contributors' pooling weight."""
+    """Its share of the weight in the pool of all contributors."""
     score: float | None = None
     plausible: bool | None = None
     """False when the site is proved to belong to no plausible majority."""

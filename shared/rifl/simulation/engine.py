@@ -78,7 +78,7 @@ def workers(count: int | None = None, dask: str | None = None) -> Iterator[Execu
         try:
             from distributed import Client
         except ImportError:
-            raise InputError("Dask is not installed. Install federated-rifl[dask].") from None
+            raise InputError("Dask is not installed. Install this package with its `dask` extra.") from None
         if not re.fullmatch(r"((tcp|tls)://)?[^/\s]+:[0-9]{1,5}", dask):
             raise InputError("Give the Dask scheduler's address as tcp://HOST:PORT or tls://HOST:PORT.")
         try:

@@ -1,0 +1,35 @@
+"""What each release wrote, from simulated patients, must open whole. No private key is kept here."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from rifl.protocol import keys
+from rifl.protocol.messages import Bundle
+from rifl.verification import verify
+from rifl_agent import records
+from rifl_agent.site import Site
+
+LEDGER_HEADS = {"0.1.0": (6, "9e85edc94356d4c151d1256cccd9ef0971070feb1fe9819429d615d0f014643b")}
+
+
+@pytest.mark.parametrize("release", LEDGER_HEADS)
+def test_a_sites_folder_and_the_bundle_of_its_study(release, tmp_path):
+    stored = Path(__file__).with_name(release)
+    shutil.copy(stored / "site/site.toml", tmp_path)
+    with closing(sqlite3.connect(tmp_path / "site.sqlite")) as database:
+        database.executescript((stored / "site/site.sql").read_text())
+    bundle = Bundle.parse((stored / "bundle.json").read_bytes(), "The stored bundle")
+
+    with Site(tmp_path) as site:
+        assert site.config.policy.approve
+        assert site.ledger.verify() == LEDGER_HEADS[release]
+        (study,) = records.studies(site)
+        assert (study.state, site.store.cohort(study.hash).patients) == ("result stored", 400)
+        assert keys.follow(bundle.keys) == list(site.identity.coordinator_keys)
+        receipts = [entry.envelope for entry in site.ledger.find("receipt")]
+        result = verify(bundle, key=site.identity.coordinator_keys[-1], receipts=receipts)
+        assert records.result(site, study.id).findings.targets[0].interval == result.targets[0].interval
