@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -49,7 +49,11 @@ class Consortium:
 
     def __exit__(self, *_: object) -> None:
         for process in self._running.values():
-            process.kill()  # safe at any moment, for both programs
+            process.terminate()  # so that the coordinator takes its worker with it
+        for process in self._running.values():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            process.kill()
         self._cleanup.close()
 
     def start_coordinator(self) -> None:
