@@ -1,5 +1,7 @@
 """What the three commands share: one way to fail, and output in which users' text stays text."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -48,6 +50,9 @@ class Commands(typer.Typer):
         return self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Imports make many objects and little garbage; collecting them costs a tenth of a short command.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         try:
             return super().__call__(*args, **kwargs)
         except RiflError as error:
