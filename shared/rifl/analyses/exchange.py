@@ -74,6 +74,21 @@ def rare_columns(x: Floats, minimums: Minimums) -> Bools:
     return np.asarray(np.count_nonzero(x != centre_of(x), axis=0) < minimums.term_support)
 
 
+def reference_sizes(study: Study, x: Floats) -> Floats:
+    """For each term, the patients at the reference level that it is compared with; all, for a number."""
+    terms, sizes = study.model.terms, dict[str, float]()
+    for term, total in zip(terms, x.sum(axis=0), strict=True):
+        (covariate, level), *others = term.factors
+        if level is not None and not others:
+            sizes[covariate.label] = sizes.get(covariate.label, len(x)) - total
+    return np.array([min(sizes.get(c.label, len(x)) for c, _ in term.factors) for term in terms], float)
+
+
+def unsupported(study: Study, x: Floats, minimums: Minimums) -> Bools:
+    """Rare columns, and terms whose reference is rare or absent, which a lasso would silently shift."""
+    return rare_columns(x, minimums) | (reference_sizes(study, x) < minimums.term_support)
+
+
 def dominated(contributions: Floats) -> Bools:
     """For each row of non-negative terms: whether two patients make most of its sum, or it is undefined."""
     largest = np.partition(contributions, -2, axis=-1)[..., -2:].sum(axis=-1)

@@ -47,9 +47,11 @@ def _estimate(step: Step, x: Floats, y: Floats) -> Release:
             require_size(Sample(x[half], y[half]), step.minimums, family=family, terms=0)
         except FitError as error:
             raise FitError(error.reason, f"{error} That holds for each half of the patients.") from None
-        rare |= exchange.rare_columns(x[half], step.minimums)
+        rare |= exchange.unsupported(step.study, x[half], step.minimums)
     fit = fit_lasso(x, y, logistic=family == "logistic")
-    effects = lasso_site.estimate_targets(step.study, x, y, fit, exchange.rare_columns(x, step.minimums))
+    effects = lasso_site.estimate_targets(
+        step.study, x, y, fit, exchange.unsupported(step.study, x, step.minimums)
+    )
     fit = fit_lasso(x[FITTED], y[FITTED], logistic=family == "logistic")
     note = Slopes(slopes=np.where(rare, 0, fit.slopes).tolist(), withheld=np.flatnonzero(rare).tolist())
     return Release(effects, note, {**lasso_site.remember(fit), "withheld": note.withheld})

@@ -10,10 +10,12 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from rifl import limits
 from rifl.analyses import exchange, lasso_site
 from rifl.analyses.disclosure import require_size, screen_terms
 from rifl.analyses.exchange import all_of_length, expect, require, summaries, to_triangle
 from rifl.analyses.findings import Conclusion
+from rifl.analyses.isolation import isolating_terms
 from rifl.analyses.maximin_result import summarise
 from rifl.analyses.steps import Release, Role, Step, Transcript
 from rifl.arrays import Floats, Ints
@@ -92,6 +94,10 @@ def _fit_lasso(step: Step, sample: Sample) -> Release:
     require_size(sample, step.minimums, family="gaussian", terms=0)
     x, y = lasso_site.shuffled(sample, step)
     rare = exchange.rare_columns(x, step.minimums)
+    if (exchange.unsupported(step.study, x, step.minimums) & ~rare).any():
+        raise FitError(
+            "rare_terms", "A reference level is rare or absent here. The study needs a commoner one."
+        )
     x[:, rare] = 0  # their slopes would describe a few patients
     fitted = fit_lasso(x, y)
     effects = lasso_site.estimate_targets(step.study, x, y, fitted, rare)
@@ -115,6 +121,12 @@ def _describe(step: Step, sample: Sample) -> Release:
     n = require_size(sample, step.minimums, family=None, terms=0 if _lasso(step.study) else sample.x.shape[1])
     x = sample.x - sample.x.mean(axis=0)
     x[:, exchange.rare_columns(sample.x, step.minimums)] = 0
+    references, fewest = exchange.reference_sizes(step.study, sample.x), step.minimums.term_support
+    rare_reference = (references > 0) & (references < fewest) & x.any(axis=0)
+    if rare_reference.any() or (x.shape[1] <= limits.TERMS and isolating_terms(x, fewest).any()):
+        raise FitError(
+            "rare_terms", "Some terms together single out a few patients. Merge levels, or drop one."
+        )
     # A model whose predictions single out a patient would give back that patient's covariates.
     models = {
         s: b for s, b in _slopes(step).items() if not exchange.dominated((x @ b) ** 2) and _in_range(x @ b)
