@@ -48,9 +48,7 @@ class Demonstration:
     def write(self, folder: Path) -> dict[str, Path]:
         """Save study.json and sites/NAME.csv, as `rifl rehearse` takes them."""
         (folder / "sites").mkdir(parents=True)
-        (folder / "study.json").write_text(
-            self.study.model_dump_json(indent=2, exclude_defaults=True), "utf-8"
-        )
+        (folder / "study.json").write_text(self.study.model_dump_json(indent=2, exclude_unset=True), "utf-8")
         files = {name: folder / "sites" / f"{name}.csv" for name in self.tables}
         for name, table in self.tables.items():
             pl.DataFrame(dict(table)).write_csv(files[name], float_precision=5)

@@ -34,7 +34,10 @@ def show_request(request: Request, site: str) -> None:
     }
     print_table(["Request", ""], [(label, text) for label, text in facts.items() if text])
     say("The study in full:")
-    _show_json(study.model_dump(mode="json", exclude_defaults=True))
+    _show_json(
+        study.model_dump(mode="json", exclude_defaults=True)
+        | {"analysis": study.analysis.model_dump(mode="json")}
+    )
 
 
 def show_proposal(proposal: Proposal) -> None:

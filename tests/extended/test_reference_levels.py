@@ -36,3 +36,11 @@ def test_a_population_with_one_patient_at_the_reference_declines(at_reference, r
     samples = {"a": sample(1, 100, 2), "b": sample(2, 100, 2), "t": sample(3, at_reference, 2)}
     _, transcript = run_in_memory(study({"kind": "maximin", "target_site": "t"}, 2), samples, seed=1)
     assert transcript[1]["t"].refusal == refusal
+
+
+def test_levels_that_all_differ_from_their_reference_are_not_shrunk_together():
+    _, (answers, _) = run_in_memory(
+        study("highdim", 200), {f"s{at}": sample(at, 100, 200) for at in range(40)}, 1
+    )
+    estimates = [answer.summary.estimates["G=B"] for answer in answers.values()]
+    assert abs(np.mean([(estimate.value - EFFECT) / estimate.se for estimate in estimates])) < 0.4

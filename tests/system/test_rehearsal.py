@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from rifl.demo import TRUTH, demonstration
+from rifl.protocol.study import Study
 from tests.harness import DRUG_EFFECT, command, patients, study
 
 
@@ -59,6 +60,13 @@ def test_studies_of_several_rounds_run_over_the_network(analysis):
     assert {site["status"] for site in result["sites"]} == {"ok"}
     for target in result["targets"]:
         assert target["interval"]["lower"] < truth[target["name"]] < target["interval"]["upper"]
+
+
+@pytest.mark.parametrize("analysis", ["regression", "highdim", "tate", "maximin"])
+def test_a_saved_demonstration_is_the_same_study(analysis, tmp_path):
+    simulated = demonstration(analysis, seed=1)
+    simulated.write(tmp_path)
+    assert Study.from_file(tmp_path / "study.json") == simulated.study
 
 
 def test_a_folder_without_data_gets_one_message(tmp_path):

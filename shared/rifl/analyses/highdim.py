@@ -48,7 +48,7 @@ def _estimate(step: Step, x: Floats, y: Floats) -> Release:
         except FitError as error:
             raise FitError(error.reason, f"{error} That holds for each half of the patients.") from None
         rare |= exchange.unsupported(step.study, x[half], step.minimums)
-    fit = fit_lasso(x, y, logistic=family == "logistic")
+    fit = lasso_site.fit_for_targets(step, x, y)
     effects = lasso_site.estimate_targets(
         step.study, x, y, fit, exchange.unsupported(step.study, x, step.minimums)
     )

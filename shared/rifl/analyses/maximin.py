@@ -23,7 +23,6 @@ from rifl.errors import FitError
 from rifl.inference.maximin import estimate_gamma
 from rifl.models.debiasing import debias
 from rifl.models.fit import fit
-from rifl.models.lasso import fit_lasso
 from rifl.models.population import describe_population
 from rifl.models.sample import Sample
 from rifl.protocol.options import Maximin
@@ -99,7 +98,7 @@ def _fit_lasso(step: Step, sample: Sample) -> Release:
             "rare_terms", "A reference level is rare or absent here. The study needs a commoner one."
         )
     x[:, rare] = 0  # their slopes would describe a few patients
-    fitted = fit_lasso(x, y)
+    fitted = lasso_site.fit_for_targets(step, x, y)
     effects = lasso_site.estimate_targets(step.study, x, y, fitted, rare)
     summary = LinearModel(
         **effects.model_dump(exclude={"kind"}),
