@@ -33,3 +33,12 @@ def test_a_sites_folder_and_the_bundle_of_its_study(release, tmp_path):
         receipts = [entry.envelope for entry in site.ledger.find("receipt")]
         result = verify(bundle, key=site.identity.coordinator_keys[-1], receipts=receipts)
         assert records.result(site, study.id).findings.targets[0].interval == result.targets[0].interval
+
+
+@pytest.mark.parametrize("name", ["regression", "reanalysis", "highdim", "tate", "maximin"])
+def test_the_first_releases_numbers_recompute(name):
+    bundle = Bundle.parse(
+        Path(__file__).with_name("0.1.0").joinpath(f"bundles/{name}.json").read_bytes(), name
+    )
+    result = verify(bundle, key=keys.follow(bundle.keys)[-1])
+    assert result.targets[0].interval
