@@ -16,9 +16,9 @@ import psutil
 import uvloop
 
 from benchmarks.timing import heading, row, seconds
-from rifl.analyses.findings import SiteCopy
-from rifl.protocol import keys
-from rifl.protocol.messages import INBOX_PATH, Inbox
+from rifl.results.findings import SiteCopy
+from rifl.wire import keys
+from rifl.wire.messages import INBOX_PATH, Inbox
 from tests.harness import free_port
 from tests.postgres import Postgres
 from tests.server.support import Process, Site, until

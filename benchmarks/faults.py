@@ -23,10 +23,10 @@ import psutil
 from benchmarks.timing import heading, row
 from rifl.client import Client
 from rifl.errors import UnreachableError
-from rifl.protocol.api import verify_audit
-from rifl.protocol.documents import Envelope
-from rifl.protocol.messages import Receipt
 from rifl.verification import verify
+from rifl.wire.api import verify_audit
+from rifl.wire.documents import Envelope
+from rifl.wire.messages import Receipt
 from rifl_server import certificates
 from tests import harness
 from tests.postgres import Postgres

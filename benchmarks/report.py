@@ -8,7 +8,7 @@ from benchmarks import timing
 from tests.report.samples import consortium
 
 FROM_JSON = (
-    "import sys, pathlib; from rifl.result import Result;"
+    "import sys, pathlib; from rifl.report.result import Result;"
     "Result.model_validate_json(pathlib.Path(sys.argv[1]).read_bytes()).save_report(sys.argv[2])"
 )
 

@@ -15,9 +15,9 @@ import polars as pl
 from benchmarks.timing import best_of, command, heading, row, seconds
 from rifl.analyses import regression
 from rifl.analyses.steps import Minimums, Step
-from rifl.protocol.keys import Key, sign
-from rifl.protocol.outbound import Answer
-from rifl.protocol.study import Study
+from rifl.study.study import Study
+from rifl.wire.keys import Key, sign
+from rifl.wire.outbound import Answer
 from rifl_agent.data.cohort import prepare
 from rifl_agent.data.source import Source
 

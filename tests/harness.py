@@ -7,11 +7,11 @@ import uuid
 import numpy as np
 import polars as pl
 
-from rifl.protocol.messages import Invitation
-from rifl.protocol.study import Study
-from rifl_agent import serving
-from rifl_agent.enrolling import enrol
-from rifl_agent.site import Site
+from rifl.study.study import Study
+from rifl.wire.messages import Invitation
+from rifl_agent.storage.site import Site
+from rifl_agent.sync import serving
+from rifl_agent.sync.enrolling import enrol
 
 MODEL = {
     "family": "logistic",

@@ -68,7 +68,7 @@ def invite(
     database: DatabaseUrl = None,
 ) -> None:
     """Make a single-use invitation for a site."""
-    from rifl.protocol.api import InvitationRequest
+    from rifl.wire.api import InvitationRequest
     from rifl_server.service import access, membership
 
     request = InvitationRequest.parse(
@@ -90,7 +90,7 @@ def sites(as_json: AsJson = False, folder: Dir = None, database: DatabaseUrl = N
 @app.command()
 def revoke(site: views.Site, folder: Dir = None, database: DatabaseUrl = None) -> None:
     """Refuse a site's key from now on."""
-    from rifl.protocol.api import SiteName
+    from rifl.wire.api import SiteName
     from rifl_server.service import access, membership
 
     with _open(folder, database) as db:
@@ -107,7 +107,7 @@ def token(
     database: DatabaseUrl = None,
 ) -> None:
     """Make a token, and save it as a profile. `rifl token` lists and revokes them."""
-    from rifl.protocol.api import TokenRequest
+    from rifl.wire.api import TokenRequest
     from rifl_server.service import access
 
     request = TokenRequest.parse({"name": name, "role": role}, "The token")
@@ -166,8 +166,8 @@ def carry_in(
     from rifl import limits
     from rifl.errors import InputError, RiflError
     from rifl.files import write_private
-    from rifl.protocol.messages import Parcel
     from rifl.report.safe import printable
+    from rifl.wire.messages import Parcel
     from rifl_server.service import inbox, uploads
 
     if parcel.stat().st_size > limits.INBOX_BYTES:
@@ -189,7 +189,7 @@ def carry_in(
 def carry_out(site: views.Site, file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None:
     """Write a site's tasks, receipts and results to a file, to be carried by hand."""
     from rifl.files import write_private
-    from rifl.protocol.api import SiteName
+    from rifl.wire.api import SiteName
     from rifl_server.service import inbox
 
     with _open(folder, database) as db:

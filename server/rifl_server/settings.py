@@ -7,7 +7,7 @@ from pydantic import Field, FilePath, HttpUrl, SecretStr, ValidationError, field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from rifl.errors import InputError
-from rifl.protocol.documents import describe
+from rifl.schema import describe
 
 
 class Settings(BaseSettings):

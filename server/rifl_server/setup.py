@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from rifl.errors import InputError
 from rifl.files import write_private
-from rifl.protocol.api import Profile, TokenRequest
+from rifl.wire.api import Profile, TokenRequest
 from rifl_server import certificates
 from rifl_server.service import access, identity
 from rifl_server.settings import Settings

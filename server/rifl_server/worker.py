@@ -16,8 +16,9 @@ from contextlib import suppress
 
 from rifl.analyses import rounds
 from rifl.errors import RiflError
-from rifl.protocol.documents import Digest, Envelope, Message
-from rifl.protocol.messages import Plan
+from rifl.schema import Digest, Message
+from rifl.wire.documents import Envelope
+from rifl.wire.messages import Plan
 
 
 class Job(Message):

@@ -7,13 +7,13 @@ from rifl.errors import InputError, RiflError
 
 if TYPE_CHECKING:
     from rifl.client import Client
-    from rifl.protocol.study import Study
-    from rifl.result import Result
+    from rifl.report.result import Result
+    from rifl.study.study import Study
     from rifl.summaries import combine
 
 __all__ = ["Client", "InputError", "Result", "RiflError", "Study", "combine"]
 
-_HOMES = {"Client": "client", "Result": "result", "Study": "protocol.study", "combine": "summaries"}
+_HOMES = {"Client": "client", "Result": "report.result", "Study": "study.study", "combine": "summaries"}
 
 
 def __getattr__(name: str) -> Any:

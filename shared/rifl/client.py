@@ -16,11 +16,11 @@ from pydantic import TypeAdapter, ValidationError
 from rifl import limits
 from rifl.analyses.rounds import Reanalysis
 from rifl.errors import InputError, RefusedError, RiflError, TrustError, UnreachableError
-from rifl.protocol import api, http, keys
-from rifl.protocol.documents import Message, describe
-from rifl.protocol.messages import Bundle, Plan
-from rifl.protocol.study import AgreeOn, Majority, Study
-from rifl.result import Result
+from rifl.report.result import Result
+from rifl.schema import Message, describe
+from rifl.study.study import AgreeOn, Majority, Study
+from rifl.wire import api, http, keys
+from rifl.wire.messages import Bundle, Plan
 
 T = TypeVar("T")
 
@@ -183,7 +183,7 @@ class Client:
         self._send("DELETE", f"/v1/tokens/{_checked(token_id)}", repeatable=True)
 
     def audit(self, *, after: int = 0) -> Iterator[api.AuditEntry]:
-        """Oldest first. `rifl.protocol.api.verify_audit` checks the chain."""
+        """Oldest first. `rifl.wire.api.verify_audit` checks the chain."""
         while entries := self._get(list[api.AuditEntry], "/v1/audit", after=after):
             yield from entries
             after = entries[-1].number

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rifl.protocol.study import Study
+from rifl.study.study import Study
 
 Table = Mapping[str, NDArray[Any]]
 

@@ -11,13 +11,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
-from rifl.analyses.findings import DATA_FAULTS
 from rifl.client import Client
 from rifl.errors import InputError, RiflError
-from rifl.protocol.api import StudyStatus
-from rifl.protocol.study import Study
-from rifl.result import Result
+from rifl.report.result import Result
+from rifl.results.findings import DATA_FAULTS
+from rifl.study.study import Study
 from rifl.tables import SUFFIXES
+from rifl.wire.api import StudyStatus
 
 T = TypeVar("T")
 

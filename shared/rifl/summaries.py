@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from rifl import limits
-from rifl.analyses.findings import SiteReport
 from rifl.arrays import Floats
 from rifl.errors import InputError
 from rifl.inference import checks, inputs
 from rifl.inference.engine import infer
-from rifl.protocol.documents import Message, Name
-from rifl.protocol.study import AgreeOn, Alpha, Combination, Majority, SquaredNorm, Target
-from rifl.result import Result
+from rifl.report.result import Result
+from rifl.results.findings import SiteReport
+from rifl.schema import Message, Name
+from rifl.study.study import AgreeOn, Alpha, Combination, Majority, SquaredNorm, Target
 from rifl.tables.settings import Settings
 
 TargetLike = int | str | Combination | SquaredNorm | Mapping[str, Any]

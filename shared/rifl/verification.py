@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rifl.analyses import rounds
-from rifl.analyses.findings import METHOD_VERSION
 from rifl.errors import InputError, TrustError
-from rifl.protocol import keys
-from rifl.protocol.documents import Envelope
-from rifl.protocol.messages import Bundle, Plan, Receipt
-from rifl.protocol.outbound import Answer
-from rifl.result import Result
+from rifl.report.result import Result
+from rifl.results.findings import METHOD_VERSION
+from rifl.wire import keys
+from rifl.wire.documents import Envelope
+from rifl.wire.messages import Bundle, Plan, Receipt
+from rifl.wire.outbound import Answer
 
 TOLERANCE = 1e-7  # relative: far above rounding between machines, far below a printed digit
 NEAR_ZERO = 1e-10  # for numbers that have no unit, such as scores and p-values

@@ -12,8 +12,8 @@ from rifl.cli.terminal import AsJson, Commands, print_json, print_table, say
 from rifl.errors import InputError, UnreachableError
 from rifl.files import write_private
 from rifl.report.safe import printable
-from rifl_agent.cli_records import FOLDER, Folder, ledger, result, studies
-from rifl_agent.faults import Faults
+from rifl_agent.commands.records import FOLDER, Folder, ledger, result, studies
+from rifl_agent.sync.faults import Faults
 
 app = Commands("Take part in studies without sharing patients.").with_version()
 
@@ -26,7 +26,7 @@ Reference = Annotated[str, typer.Argument(metavar="STUDY", help="Its id or hash:
 @app.command()
 def init(folder: Folder = Path(), data: Data = None) -> None:
     """Make a site's folder, with a commented site.toml."""
-    from rifl_agent.site import Site
+    from rifl_agent.storage.site import Site
 
     with Site.create(folder, data):
         say(f"Describe this site's data and rules in {folder / 'site.toml'}.")
@@ -40,9 +40,9 @@ def enrol(
     offline: Annotated[bool, typer.Option("--offline", help="Enrol through the next `exchange`.")] = False,
 ) -> None:
     """Make this site's key and join a consortium."""
-    from rifl.protocol.messages import Invitation
-    from rifl_agent import enrolling
-    from rifl_agent.site import Site
+    from rifl.wire.messages import Invitation
+    from rifl_agent.storage.site import Site
+    from rifl_agent.sync import enrolling
 
     if not invitation.strip().startswith(Invitation.PREFIX):
         invitation = (
@@ -66,18 +66,18 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Check data against a study, and show exactly what would leave. Sends nothing."""
-    from rifl.analyses.findings import DATA_FAULTS
-    from rifl.protocol.study import Study
-    from rifl_agent import previewing, screens
+    from rifl.results.findings import DATA_FAULTS
+    from rifl.study.study import Study
+    from rifl_agent.commands import preview, screens
 
     faults = []
-    for name, drafted in previewing.drafts(Study.from_file(study), files or [], folder, site):
+    for name, drafted in preview.drafts(Study.from_file(study), files or [], folder, site):
         if as_json:
-            print_json({"file": name} | previewing.released(drafted))
+            print_json({"file": name} | preview.released(drafted))
         else:
             say(name)
             screens.show_draft(drafted, explain=drafted.refusal not in DATA_FAULTS)
-            screens.show_release(previewing.released(drafted))
+            screens.show_release(preview.released(drafted))
         if drafted.refusal in DATA_FAULTS:
             faults.append(drafted.detail)
     if faults:
@@ -94,8 +94,8 @@ def run(
 
     A folder that holds invitation.txt enrols first.
     """
-    from rifl_agent import serving
-    from rifl_agent.site import Site
+    from rifl_agent.storage.site import Site
+    from rifl_agent.sync import serving
 
     _log_to_stderr(per_site=not once)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
@@ -116,8 +116,9 @@ app.command()(studies)
 @app.command()
 def show(study: Reference, folder: Folder = Path()) -> None:
     """Show a request, the check of the data, and the exact answer that would leave."""
-    from rifl_agent import approval, gate, screens
-    from rifl_agent.site import Site
+    from rifl_agent.commands import screens
+    from rifl_agent.release import approval, gate
+    from rifl_agent.storage.site import Site
 
     with Site(folder) as site:
         request = approval.find_request(site, study)
@@ -135,9 +136,10 @@ def approve(
     ] = False,
 ) -> None:
     """Show a study as `show` does, and let it run."""
-    from rifl.analyses.findings import DATA_FAULTS
-    from rifl_agent import approval, gate, screens
-    from rifl_agent.site import Site
+    from rifl.results.findings import DATA_FAULTS
+    from rifl_agent.commands import screens
+    from rifl_agent.release import approval, gate
+    from rifl_agent.storage.site import Site
 
     with Site(folder) as site:
         request = approval.find_request(site, study)
@@ -157,8 +159,8 @@ def approve(
 @app.command()
 def decline(study: Reference, folder: Folder = Path()) -> None:
     """Refuse a study. Only the code not_approved leaves."""
-    from rifl_agent import approval
-    from rifl_agent.site import Site
+    from rifl_agent.release import approval
+    from rifl_agent.storage.site import Site
 
     with Site(folder) as site:
         approval.decide(site, approval.find_request(site, study), approved=False)
@@ -176,9 +178,9 @@ def exchange(
     folder: Folder = Path(),
 ) -> None:
     """Work without a connection: read carried requests and results, write the answers."""
-    from rifl.protocol.messages import Inbox
-    from rifl_agent import serving
-    from rifl_agent.site import Site
+    from rifl.wire.messages import Inbox
+    from rifl_agent.storage.site import Site
+    from rifl_agent.sync import serving
 
     _log_to_stderr(per_site=False)
     inbox = (
@@ -200,9 +202,10 @@ def rotate_key(
     offline: Annotated[bool, typer.Option("--offline", help="Rotate through the next `exchange`.")] = False,
 ) -> None:
     """Replace this site's key. The old one is kept only to finish open studies."""
-    from rifl_agent import gate, serving
-    from rifl_agent.connection import Connection
-    from rifl_agent.site import Site
+    from rifl_agent.release import gate
+    from rifl_agent.storage.site import Site
+    from rifl_agent.sync import serving
+    from rifl_agent.sync.connection import Connection
 
     with Site(folder) as site:
         old = site.key().public
@@ -224,8 +227,8 @@ def rotate_key(
 @app.command()
 def doctor(folder: Folder = Path(), as_json: AsJson = False) -> None:
     """Check the settings, data, ledger, key and connection, and explain what fails."""
-    from rifl_agent.doctor import examine
-    from rifl_agent.site import Site
+    from rifl_agent.commands.doctor import examine
+    from rifl_agent.storage.site import Site
 
     with Site(folder) as site:
         findings = list(examine(site))

@@ -6,8 +6,9 @@ import polars as pl
 import pytest
 
 from rifl.errors import InputError
-from rifl.protocol.outbound import Answer
-from rifl_agent import approval, records, serving
+from rifl.wire.outbound import Answer
+from rifl_agent.release import approval
+from rifl_agent.sync import history, serving
 from tests.harness import MODEL, STANDING_RULE, command, patients
 
 
@@ -26,7 +27,7 @@ def ask(hospitals, site, **fields):
 
 
 def state(site, created):
-    return next(study for study in records.studies(site) if study.id == created.id)
+    return next(study for study in history.studies(site) if study.id == created.id)
 
 
 def test_nothing_runs_until_a_person_approves_that_very_study(hospitals):

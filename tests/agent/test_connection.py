@@ -10,10 +10,12 @@ import pytest
 import trustme
 
 from rifl.errors import RefusedError, TrustError, UnreachableError
-from rifl.protocol import http
-from rifl.protocol.keys import Key
-from rifl_agent import connection, doctor, gate, serving
-from rifl_agent.enrolling import enrol
+from rifl.wire import http
+from rifl.wire.keys import Key
+from rifl_agent.commands import doctor
+from rifl_agent.release import gate
+from rifl_agent.sync import connection, serving
+from rifl_agent.sync.enrolling import enrol
 from tests.harness import free_port
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from rifl.errors import InputError, TrustError
-from rifl_agent.site import Site
+from rifl_agent.storage.site import Site
 
 
 @pytest.fixture

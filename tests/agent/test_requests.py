@@ -6,12 +6,12 @@ import pytest
 
 from rifl.analyses import rounds
 from rifl.errors import TrustError
-from rifl.protocol import keys
-from rifl.protocol.messages import Delivery, Inbox, Plan, Receipt, Task
-from rifl.protocol.outbound import Answer, Note, Slopes
-from rifl_agent import serving
-from rifl_agent.site import Site
-from rifl_agent.store import Identity
+from rifl.wire import keys
+from rifl.wire.messages import Delivery, Inbox, Plan, Receipt, Task
+from rifl.wire.outbound import Answer, Note, Slopes
+from rifl_agent.storage.site import Site
+from rifl_agent.storage.store import Identity
+from rifl_agent.sync import serving
 from tests.harness import MODEL, patients, study
 
 COORDINATOR, PEER, STRANGER = keys.Key(), keys.Key(), keys.Key()

@@ -9,8 +9,8 @@ from rifl.analyses.steps import Step
 from rifl.errors import FitError, InputError
 from rifl.models.fit import fit
 from rifl.models.sample import Sample
-from rifl.protocol.outbound import Answer
-from rifl.protocol.study import Study
+from rifl.study.study import Study
+from rifl.wire.outbound import Answer
 
 AGE = {"column": "age"}
 ARM = {"column": "arm", "type": "categorical", "levels": ["A", "B", "C"]}

@@ -7,9 +7,9 @@ from hashlib import sha256
 
 from playwright.sync_api import expect
 
-from rifl.protocol.messages import Invitation
-from rifl_agent import serving
-from rifl_agent.enrolling import enrol
+from rifl.wire.messages import Invitation
+from rifl_agent.sync import serving
+from rifl_agent.sync.enrolling import enrol
 from tests import harness
 from tests.report.browser import layout_faults, open_page
 from tests.report.samples import HOSTILE, LONG

@@ -9,7 +9,7 @@ import pytest
 
 from rifl.analyses.steps import Minimums
 from rifl.errors import FitError
-from rifl.protocol.study import Study
+from rifl.study.study import Study
 from rifl_agent.data.cohort import prepare
 from rifl_agent.data.source import Source
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from rifl.errors import InputError
-from rifl.protocol.study import Study
-from rifl.protocol.template import TEMPLATE
+from rifl.study.study import Study
+from rifl.study.template import TEMPLATE
 from rifl_agent.data.source import Source
 
 EVERY_OPTION = re.sub(r"(?m)^( *)# ", r"\1", TEMPLATE)

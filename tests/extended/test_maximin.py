@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from rifl.analyses.maximin_model import MaximinModel
 from rifl.errors import InputError
 from rifl.inference.maximin import Gamma, estimate_gamma, union
 from rifl.models.population import describe_population
+from rifl.results.maximin import MaximinModel
 
 
 def gamma_of(slopes):

@@ -5,7 +5,7 @@ import pytest
 
 from rifl.analyses.rounds import run_in_memory
 from rifl.models.sample import Sample
-from rifl.protocol.study import Study
+from rifl.study.study import Study
 
 EFFECT = 2
 

@@ -9,10 +9,10 @@ from rifl.analyses import rounds
 from rifl.analyses.steps import Step, analysis_of
 from rifl.errors import FitError, InputError
 from rifl.models.sample import Sample
-from rifl.protocol.outbound import Answer, Headcount, OutcomeModels, Slopes
-from rifl.protocol.study import Study
 from rifl.simulation.engine import simulate
 from rifl.simulation.extended import TARGET, HighdimDesign, MaximinDesign, TreatmentDesign, consortium, design
+from rifl.study.study import Study
+from rifl.wire.outbound import Answer, Headcount, OutcomeModels, Slopes
 
 FIRST = "Hospital 01"
 HIGHDIM = HighdimDesign(patients=120, sites=5, agreeing=4, shift=30, terms=130)

@@ -5,7 +5,7 @@ import pytest
 
 from rifl.inference.engine import infer
 from rifl.inference.inputs import Assumption, Combination, Majority, SquaredNorm
-from rifl.inference.results import Target
+from rifl.results.targets import Target
 from tests.inference.consortia import HEADLINE, consortium, ends, first, one_term
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import rifl
-from rifl.analyses.findings import Findings, SiteReport
-from rifl.inference.results import Interval
-from rifl.protocol.outbound import Baseline, Flow
 from rifl.report import patients, wording
+from rifl.report.result import Result
 from rifl.report.scale import Scale
-from rifl.result import Result
+from rifl.results.findings import Findings, SiteReport
+from rifl.results.targets import Interval
+from rifl.wire.outbound import Baseline, Flow
 from tests.report.samples import consortium
 
 
@@ -138,5 +138,5 @@ def test_a_result_keeps_the_bytes_of_its_findings():
 
 
 def test_a_result_loads_no_report_code_until_it_is_shown():
-    check = "import sys, rifl.result; assert not {'jinja2', 'matplotlib', 'rich'} & set(sys.modules)"
+    check = "import sys, rifl.report.result; assert not {'jinja2', 'matplotlib', 'rich'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -13,12 +13,12 @@ import httpx
 import numpy as np
 
 from rifl.client import Client
-from rifl.protocol import http, keys
-from rifl.protocol.api import Profile
-from rifl.protocol.documents import Envelope
-from rifl.protocol.messages import INBOX_PATH, UPLOAD_PATHS, Inbox, Invitation
-from rifl.protocol.outbound import Acknowledgement, Answer, Enrolment, RegressionSummary
-from rifl.protocol.study import Study
+from rifl.study.study import Study
+from rifl.wire import http, keys
+from rifl.wire.api import Profile
+from rifl.wire.documents import Envelope
+from rifl.wire.messages import INBOX_PATH, UPLOAD_PATHS, Inbox, Invitation
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, RegressionSummary
 from tests.harness import free_port
 
 

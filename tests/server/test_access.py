@@ -10,9 +10,9 @@ from http_message_signatures import HTTPMessageSigner, MappingKeyResolver, algor
 
 from rifl import limits
 from rifl.errors import RefusedError
-from rifl.protocol import http, keys
-from rifl.protocol.messages import INBOX_PATH
-from rifl.protocol.outbound import KeyChange
+from rifl.wire import http, keys
+from rifl.wire.messages import INBOX_PATH
+from rifl.wire.outbound import KeyChange
 from rifl_server.service import access
 from rifl_server.store.tables import sessions
 from tests.server.support import Site, Threaded, make_study, unique

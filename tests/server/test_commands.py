@@ -6,7 +6,7 @@ import re
 import pytest
 
 from rifl.cli.main import app as rifl
-from rifl.protocol.messages import Inbox, Parcel, Receipt
+from rifl.wire.messages import Inbox, Parcel, Receipt
 from rifl_server.cli import app as rifl_server
 from tests.server.support import Site, Threaded, make_study, unique
 

@@ -4,13 +4,13 @@ import time
 
 import pytest
 
-from rifl.analyses.findings import SiteCopy
 from rifl.errors import RefusedError, TrustError
-from rifl.protocol import keys
-from rifl.protocol.http import Claim
-from rifl.protocol.messages import Parcel, Task
-from rifl.protocol.outbound import Enrolment, KeyChange
+from rifl.results.findings import SiteCopy
 from rifl.verification import verify
+from rifl.wire import keys
+from rifl.wire.http import Claim
+from rifl.wire.messages import Parcel, Task
+from rifl.wire.outbound import Enrolment, KeyChange
 from rifl_server.service import identity, inbox, uploads
 from rifl_server.store.tables import invitations, sites
 from tests.server.support import Site, Threaded, unique

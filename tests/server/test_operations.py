@@ -9,7 +9,7 @@ import pytest
 
 from rifl.client import Client
 from rifl.errors import InputError, TrustError
-from rifl.protocol.messages import INBOX_PATH, Inbox, Invitation
+from rifl.wire.messages import INBOX_PATH, Inbox, Invitation
 from rifl_server import certificates
 from rifl_server.service import access, identity, results
 from rifl_server.serving import Replica

@@ -11,8 +11,8 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from rifl.errors import InputError, RefusedError, TrustError
-from rifl.protocol.api import verify_audit
-from rifl.protocol.messages import Invitation
+from rifl.wire.api import verify_audit
+from rifl.wire.messages import Invitation
 from rifl_server import setup, store
 from rifl_server.service import access, results
 from rifl_server.settings import Settings

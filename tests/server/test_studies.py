@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rifl.analyses.findings import SiteCopy
 from rifl.errors import RefusedError, RiflError
-from rifl.protocol import keys
-from rifl.protocol.messages import Inbox, Plan, Receipt, Task
+from rifl.results.findings import SiteCopy
 from rifl.verification import verify
+from rifl.wire import keys
+from rifl.wire.messages import Inbox, Plan, Receipt, Task
 from rifl_server.store.tables import studies
 from tests.server.support import Site, make_study, make_summary, unique, until
 

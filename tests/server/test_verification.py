@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from rifl.analyses import rounds
-from rifl.analyses.findings import Findings
 from rifl.analyses.steps import Step, analysis_of
 from rifl.errors import InputError, TrustError
-from rifl.protocol import keys
-from rifl.protocol.messages import Plan, Task
-from rifl.protocol.outbound import Answer, Note
+from rifl.results.findings import Findings
 from rifl.simulation.extended import HighdimDesign, MaximinDesign, TreatmentDesign
 from rifl.verification import verify
+from rifl.wire import keys
+from rifl.wire.messages import Plan, Task
+from rifl.wire.outbound import Answer, Note
 from rifl_server.service import identity
 from tests.server.support import Site, Threaded
 

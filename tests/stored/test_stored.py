@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from rifl.protocol import keys
-from rifl.protocol.messages import Bundle
 from rifl.verification import verify
-from rifl_agent import records
-from rifl_agent.site import Site
+from rifl.wire import keys
+from rifl.wire.messages import Bundle
+from rifl_agent.storage.site import Site
+from rifl_agent.sync import history
 
 LEDGER_HEADS = {"0.1.0": (6, "9e85edc94356d4c151d1256cccd9ef0971070feb1fe9819429d615d0f014643b")}
 
@@ -27,12 +27,12 @@ def test_a_sites_folder_and_the_bundle_of_its_study(release, tmp_path):
     with Site(tmp_path) as site:
         assert site.config.policy.approve
         assert site.ledger.verify() == LEDGER_HEADS[release]
-        (study,) = records.studies(site)
+        (study,) = history.studies(site)
         assert (study.state, site.store.cohort(study.hash).patients) == ("result stored", 400)
         assert keys.follow(bundle.keys) == list(site.identity.coordinator_keys)
         receipts = [entry.envelope for entry in site.ledger.find("receipt")]
         result = verify(bundle, key=site.identity.coordinator_keys[-1], receipts=receipts)
-        assert records.result(site, study.id).findings.targets[0].interval == result.targets[0].interval
+        assert history.result(site, study.id).findings.targets[0].interval == result.targets[0].interval
 
 
 @pytest.mark.parametrize("name", ["regression", "reanalysis", "highdim", "tate", "maximin"])

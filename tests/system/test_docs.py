@@ -9,9 +9,9 @@ import pytest
 import typer
 
 from rifl.cli.main import app as rifl_app
-from rifl.protocol.study import Study
+from rifl.study.study import Study
 from rifl_agent.cli import app as agent_app
-from rifl_agent.config import Config
+from rifl_agent.storage.config import Config
 from rifl_server.cli import app as server_app
 from tests.harness import command, free_port
 

@@ -6,10 +6,10 @@ import os
 import signal
 from contextlib import contextmanager
 
-from rifl_agent import serving
-from rifl_agent.connection import Connection
-from rifl_agent.site import Site
-from rifl_agent.store import Store
+from rifl_agent.storage.site import Site
+from rifl_agent.storage.store import Store
+from rifl_agent.sync import serving
+from rifl_agent.sync.connection import Connection
 from tests.harness import STANDING_RULE, patients
 
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from rifl.demo import TRUTH, demonstration
-from rifl.protocol.study import Study
+from rifl.study.study import Study
 from tests.harness import DRUG_EFFECT, command, patients, study
 
 

@@ -10,10 +10,10 @@ import polars as pl
 import pytest
 
 from rifl.errors import RefusedError, TrustError, UnreachableError
-from rifl.protocol import http, keys
-from rifl.protocol.documents import Envelope
-from rifl.protocol.outbound import Answer
-from rifl_agent import records, serving
+from rifl.wire import http, keys
+from rifl.wire.documents import Envelope
+from rifl.wire.outbound import Answer
+from rifl_agent.sync import history, serving
 from tests.harness import STANDING_RULE, command, patients
 
 CANARY = "CANARY7Q"
@@ -106,7 +106,7 @@ def test_a_site_refuses_a_result_that_is_not_its_own(hospitals, proxy, trio, for
 
     proxy.change_reply = lambda sent, body: body
     serving.run_once(trio[0])
-    assert records.result(trio[0], created.id).site == trio[0].identity.site
+    assert history.result(trio[0], created.id).site == trio[0].identity.site
     assert hospitals.progress(created, trio[0]).acknowledged
 
 

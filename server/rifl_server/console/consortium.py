@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from rifl.errors import InputError, RefusedError
-from rifl.protocol.api import Id, InvitationRequest, NewInvitation, SiteName
+from rifl.wire.api import Id, InvitationRequest, NewInvitation, SiteName
 from rifl_server.console.pages import redirect, render, status_of
 from rifl_server.console.sessions import SignedIn, Submitted
 from rifl_server.service import access, membership

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from rifl.analyses.findings import REASONS
 from rifl.errors import InputError, RefusedError
+from rifl.results.findings import REASONS
 
 if TYPE_CHECKING:
     from jinja2 import Environment

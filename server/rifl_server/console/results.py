@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from rifl.protocol.documents import Name, StudyId
-from rifl.result import Result
+from rifl.report.result import Result
+from rifl.schema import Name, StudyId
 from rifl_server.console.pages import render
 from rifl_server.console.sessions import SignedIn
 from rifl_server.service import results, studies

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from rifl import limits
 from rifl.errors import InputError, RefusedError
-from rifl.protocol.api import Profile
+from rifl.wire.api import Profile
 from rifl_server.console.pages import redirect, render
 from rifl_server.service import access
 from rifl_server.service.access import Actor

@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Request, Response
 
 from rifl.errors import InputError, RefusedError
-from rifl.protocol.api import Extension
-from rifl.protocol.documents import StudyId
-from rifl.protocol.study import Study
+from rifl.schema import StudyId
+from rifl.study.study import Study
+from rifl.wire.api import Extension
 from rifl_server.console.pages import redirect, render, status_of
 from rifl_server.console.sessions import SignedIn, Submitted
 from rifl_server.service import membership, studies

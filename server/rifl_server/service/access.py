@@ -9,7 +9,7 @@ from typing import get_args
 from sqlalchemy import bindparam, select
 
 from rifl.errors import RefusedError
-from rifl.protocol.api import PAGE_SIZE, AuditEntry, NewToken, Profile, Role, TokenInfo, TokenRequest
+from rifl.wire.api import PAGE_SIZE, AuditEntry, NewToken, Profile, Role, TokenInfo, TokenRequest
 from rifl_server.service import identity
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import audit, sessions, tokens

@@ -9,10 +9,10 @@ from sqlalchemy import Select, bindparam, select
 
 from rifl.analyses import rounds
 from rifl.analyses.steps import Transcript
-from rifl.protocol.documents import Envelope
-from rifl.protocol.messages import Plan
-from rifl.protocol.outbound import Answer
-from rifl.protocol.study import duration
+from rifl.study.study import duration
+from rifl.wire.documents import Envelope
+from rifl.wire.messages import Plan
+from rifl.wire.outbound import Answer
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import members, plans, results, seats, site_keys, sites, studies
 

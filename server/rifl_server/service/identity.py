@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from rifl.protocol import keys
-from rifl.protocol.documents import Document, Envelope
+from rifl.wire import keys
+from rifl.wire.documents import Document, Envelope
 from rifl_server import certificates
 from rifl_server.service.course import new_cursor
 from rifl_server.store.database import Database, Transaction

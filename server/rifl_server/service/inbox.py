@@ -10,11 +10,11 @@ from sqlalchemy import Row, select
 
 from rifl import limits
 from rifl.analyses import rounds
-from rifl.analyses.findings import Findings
 from rifl.errors import RefusedError
-from rifl.protocol import keys
-from rifl.protocol.documents import Envelope
-from rifl.protocol.messages import Delivery, Inbox, Plan, Task
+from rifl.results.findings import Findings
+from rifl.wire import keys
+from rifl.wire.documents import Envelope
+from rifl.wire.messages import Delivery, Inbox, Plan, Task
 from rifl_server.service import course, identity, results
 from rifl_server.service.access import digest
 from rifl_server.service.membership import ENROLLED, trusted_keys

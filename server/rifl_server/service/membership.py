@@ -8,12 +8,12 @@ from sqlalchemy import func, select
 
 from rifl import limits
 from rifl.errors import RefusedError, TrustError
-from rifl.protocol import keys
-from rifl.protocol.api import InvitationInfo, InvitationRequest, NewInvitation, SiteInfo
-from rifl.protocol.documents import Envelope
-from rifl.protocol.messages import Invitation
-from rifl.protocol.outbound import Enrolment, KeyChange
-from rifl.protocol.study import duration
+from rifl.study.study import duration
+from rifl.wire import keys
+from rifl.wire.api import InvitationInfo, InvitationRequest, NewInvitation, SiteInfo
+from rifl.wire.documents import Envelope
+from rifl.wire.messages import Invitation
+from rifl.wire.outbound import Enrolment, KeyChange
 from rifl_server.service import course, identity
 from rifl_server.service.access import Actor, digest, not_recognised
 from rifl_server.store.database import Database, Transaction

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, func, select
 
-from rifl.analyses.findings import Findings
 from rifl.analyses.rounds import Reanalysis
 from rifl.errors import RefusedError
-from rifl.protocol.api import SignedResult, StudyStatus
-from rifl.protocol.messages import Bundle, Plan
-from rifl.protocol.study import Study
+from rifl.results.findings import Findings
+from rifl.study.study import Study
+from rifl.wire.api import SignedResult, StudyStatus
+from rifl.wire.messages import Bundle, Plan
 from rifl_server.service import course, identity, studies
 from rifl_server.service.access import Actor, digest
 from rifl_server.service.course import PUBLISHED

@@ -13,9 +13,9 @@ from rifl import limits
 from rifl.analyses import rounds
 from rifl.analyses.steps import analysis_of
 from rifl.errors import InputError, RefusedError
-from rifl.protocol.api import Extension, StudyInfo, StudyPage, StudyState, StudyStatus
-from rifl.protocol.messages import Plan
-from rifl.protocol.study import Majority, Study, duration
+from rifl.study.study import Majority, Study, duration
+from rifl.wire.api import Extension, StudyInfo, StudyPage, StudyState, StudyStatus
+from rifl.wire.messages import Plan
 from rifl_server.service import course
 from rifl_server.service.access import Actor, digest
 from rifl_server.service.membership import ENROLLED

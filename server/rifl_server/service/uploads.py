@@ -14,12 +14,12 @@ from sqlalchemy import Row, bindparam, select
 from rifl import limits
 from rifl.analyses import rounds
 from rifl.errors import InputError, RefusedError, RiflError, TrustError
-from rifl.protocol import keys
-from rifl.protocol.api import SiteName
-from rifl.protocol.documents import Envelope
-from rifl.protocol.http import Claim
-from rifl.protocol.messages import Parcel, Receipt
-from rifl.protocol.outbound import Acknowledgement, Answer, Enrolment, KeyChange
+from rifl.wire import keys
+from rifl.wire.api import SiteName
+from rifl.wire.documents import Envelope
+from rifl.wire.http import Claim
+from rifl.wire.messages import Parcel, Receipt
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
 from rifl_server.service import course, identity, membership
 from rifl_server.service.access import not_recognised
 from rifl_server.service.membership import ENROLLED

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, select
 
 from rifl.errors import InputError, UnreachableError
-from rifl.protocol.api import NO_ENTRY, audit_hash
+from rifl.wire.api import NO_ENTRY, audit_hash
 from rifl_server.store.tables import audit
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rifl.protocol.http import PROTOCOL, PROTOCOL_HEADER
+from rifl.wire.http import PROTOCOL, PROTOCOL_HEADER
 from rifl_server.service import studies
 from rifl_server.store.database import Database
 from rifl_server.web import guards

@@ -12,14 +12,14 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from rifl import limits
-from rifl.analyses.findings import Findings
 from rifl.analyses.rounds import Reanalysis
 from rifl.errors import InputError
-from rifl.protocol import api
-from rifl.protocol.documents import Name, StudyId
-from rifl.protocol.messages import Bundle, Plan
-from rifl.protocol.study import Study
-from rifl.result import Result
+from rifl.report.result import Result
+from rifl.results.findings import Findings
+from rifl.schema import Name, StudyId
+from rifl.study.study import Study
+from rifl.wire import api
+from rifl.wire.messages import Bundle, Plan
 from rifl_server.service import access, membership, results, studies
 from rifl_server.service.course import PUBLISHED
 from rifl_server.web import guards

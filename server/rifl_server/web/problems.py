@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from rifl.errors import RefusedError, RiflError, UnreachableError
-from rifl.protocol.api import Problem
+from rifl.wire.api import Problem
 from rifl_server.web import guards
 
 MEDIA_TYPE = "application/problem+json"

@@ -11,9 +11,9 @@ from jinja2 import Environment, Template
 from pydantic.json_schema import models_json_schema
 
 from rifl.analyses.rounds import Reanalysis
-from rifl.protocol import api, http, messages, outbound
-from rifl.protocol.documents import Envelope
-from rifl.protocol.study import Study
+from rifl.study.study import Study
+from rifl.wire import api, http, messages, outbound
+from rifl.wire.documents import Envelope
 from rifl_server.store.database import AUDIT_HEAD
 
 router = APIRouter(tags=["Health"])

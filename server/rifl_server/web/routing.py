@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
-from rifl.protocol.documents import Message
+from rifl.schema import Message
 from rifl_server.store.database import Database
 
 

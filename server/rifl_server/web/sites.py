@@ -7,11 +7,12 @@ from fastapi import APIRouter, Query, Request, Response
 
 from rifl import limits
 from rifl.errors import InputError, RefusedError, RiflError, TrustError
-from rifl.protocol import http
-from rifl.protocol.api import SiteName
-from rifl.protocol.documents import Document, Envelope, Message
-from rifl.protocol.messages import INBOX_PATH, UPLOAD_PATHS, Inbox
-from rifl.protocol.outbound import Acknowledgement, Answer, Enrolment, KeyChange
+from rifl.schema import Message
+from rifl.wire import http
+from rifl.wire.api import SiteName
+from rifl.wire.documents import Document, Envelope
+from rifl.wire.messages import INBOX_PATH, UPLOAD_PATHS, Inbox
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
 from rifl_server.service.access import not_recognised
 from rifl_server.service.inbox import Poll
 from rifl_server.service.uploads import SignedRequest

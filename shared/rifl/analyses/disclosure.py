@@ -14,8 +14,8 @@ from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
 from rifl.models.blocks import centre_of
 from rifl.models.sample import Sample
-from rifl.protocol.model import Term
-from rifl.protocol.outbound import Omission
+from rifl.study.model import Term
+from rifl.wire.outbound import Omission
 
 
 def patients(sample: Sample, rows: Bools | None = None) -> int:

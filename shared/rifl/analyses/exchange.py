@@ -6,15 +6,15 @@ from typing import TypeVar
 import numpy as np
 
 from rifl.analyses.disclosure import patients
-from rifl.analyses.findings import INELIGIBLE
 from rifl.analyses.steps import Minimums, Transcript
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError, InputError
 from rifl.models.blocks import centre_of
 from rifl.models.sample import Sample
-from rifl.protocol.documents import Message
-from rifl.protocol.outbound import Answer, Shared
-from rifl.protocol.study import Combination, Study
+from rifl.results.findings import INELIGIBLE
+from rifl.schema import Message
+from rifl.study.study import Combination, Study
+from rifl.wire.outbound import Answer, Shared
 
 M = TypeVar("M", bound=Message)
 

@@ -8,7 +8,6 @@ import numpy as np
 from rifl.analyses import exchange, lasso_site, regression
 from rifl.analyses.disclosure import require_size
 from rifl.analyses.exchange import expect, require, summaries
-from rifl.analyses.findings import INELIGIBLE, Conclusion
 from rifl.analyses.steps import Release, Role, Step, Transcript
 from rifl.arrays import Floats
 from rifl.errors import FitError
@@ -16,8 +15,9 @@ from rifl.inference.inputs import Evidence, Extras
 from rifl.models.debiasing import debias, shared_bias
 from rifl.models.lasso import fit_lasso
 from rifl.models.sample import Sample
-from rifl.protocol.outbound import Answer, Distances, Effects, Estimate, Shared, Slopes
-from rifl.protocol.study import Study
+from rifl.results.findings import INELIGIBLE, Conclusion
+from rifl.study.study import Study
+from rifl.wire.outbound import Answer, Distances, Effects, Estimate, Shared, Slopes
 
 FITTED, HELD_OUT = slice(0, None, 2), slice(1, None, 2)
 

@@ -10,8 +10,8 @@ from rifl.models.debiasing import debias
 from rifl.models.fit import fit
 from rifl.models.lasso import Lasso, fit_lasso
 from rifl.models.sample import Sample
-from rifl.protocol.outbound import Effects, Estimate, LinearModel, Omission
-from rifl.protocol.study import Study
+from rifl.study.study import Study
+from rifl.wire.outbound import Effects, Estimate, LinearModel, Omission
 
 PATIENTS_PER_FREE_TERM = 10
 

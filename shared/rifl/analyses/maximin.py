@@ -14,7 +14,6 @@ from rifl import limits
 from rifl.analyses import exchange, lasso_site
 from rifl.analyses.disclosure import require_size, screen_terms
 from rifl.analyses.exchange import all_of_length, expect, require, summaries, to_triangle
-from rifl.analyses.findings import Conclusion
 from rifl.analyses.isolation import isolating_terms
 from rifl.analyses.maximin_result import summarise
 from rifl.analyses.steps import Release, Role, Step, Transcript
@@ -25,8 +24,10 @@ from rifl.models.debiasing import debias
 from rifl.models.fit import fit
 from rifl.models.population import describe_population
 from rifl.models.sample import Sample
-from rifl.protocol.options import Maximin
-from rifl.protocol.outbound import (
+from rifl.results.findings import Conclusion
+from rifl.study.options import Maximin
+from rifl.study.study import Study
+from rifl.wire.outbound import (
     Answer,
     Corrections,
     Estimate,
@@ -36,7 +37,6 @@ from rifl.protocol.outbound import (
     Shared,
     Slopes,
 )
-from rifl.protocol.study import Study
 
 Part = TypeVar("Part", Loadings, Population)
 

@@ -6,15 +6,15 @@ from typing import cast
 import numpy as np
 
 from rifl.analyses import exchange
-from rifl.analyses.findings import INELIGIBLE, Conclusion
-from rifl.analyses.maximin_model import MaximinModel
 from rifl.analyses.steps import Transcript
 from rifl.inference.maximin import Gamma, union
-from rifl.inference.results import Counts, Interval, Standing, Target
 from rifl.models.debiasing import shared_bias
-from rifl.protocol.options import Maximin
-from rifl.protocol.outbound import LinearModel
-from rifl.protocol.study import Study
+from rifl.results.findings import INELIGIBLE, Conclusion
+from rifl.results.maximin import MaximinModel
+from rifl.results.targets import Counts, Interval, Standing, Target
+from rifl.study.options import Maximin
+from rifl.study.study import Study
+from rifl.wire.outbound import LinearModel
 
 SCREENED = 0.2  # the share of alpha spent on leaving out extreme resamples
 

@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rifl.analyses import disclosure
-from rifl.analyses.findings import INELIGIBLE, Conclusion, Measure
 from rifl.analyses.steps import Release, Role, Step, Transcript
 from rifl.errors import FitError, InputError
 from rifl.inference import inputs
 from rifl.inference.checks import check_site
 from rifl.models.fit import fit
 from rifl.models.sample import Sample
-from rifl.protocol.model import Family, Model
-from rifl.protocol.outbound import Answer, Omission, RegressionSummary, Shared
-from rifl.protocol.study import Combination, Study
+from rifl.results.findings import INELIGIBLE, Conclusion, Measure
+from rifl.study.model import Family, Model
+from rifl.study.study import Combination, Study
+from rifl.wire.outbound import Answer, Omission, RegressionSummary, Shared
 
 MEASURES: dict[Family, Measure] = {
     "logistic": "odds ratio",

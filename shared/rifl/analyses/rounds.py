@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from rifl.analyses.findings import Conclusion, Findings, Run, SiteCopy, SiteReport
 from rifl.analyses.steps import Memory, Minimums, Role, Step, Transcript, analysis_of
 from rifl.errors import FitError, InputError, TrustError
 from rifl.models.sample import Sample
-from rifl.protocol import keys
-from rifl.protocol.documents import Envelope, Message, Name
-from rifl.protocol.messages import Plan
-from rifl.protocol.outbound import Answer, Note, Shared
-from rifl.protocol.study import AgreeOn, Alpha, Majority, Study
+from rifl.results.findings import Conclusion, Findings, Run, SiteCopy, SiteReport
+from rifl.schema import Message, Name
+from rifl.study.study import AgreeOn, Alpha, Majority, Study
+from rifl.wire import keys
+from rifl.wire.documents import Envelope
+from rifl.wire.messages import Plan
+from rifl.wire.outbound import Answer, Note, Shared
 
 
 class Reanalysis(Message):

@@ -7,11 +7,11 @@ from typing import Literal, Protocol, cast
 
 from pydantic import Field
 
-from rifl.analyses.findings import Conclusion
 from rifl.models.sample import Sample
-from rifl.protocol.documents import Message
-from rifl.protocol.outbound import Answer, Shared, Summary
-from rifl.protocol.study import Study
+from rifl.results.findings import Conclusion
+from rifl.schema import Message
+from rifl.study.study import Study
+from rifl.wire.outbound import Answer, Shared, Summary
 
 Role = Literal["sources", "target"]
 Memory = Mapping[str, Sequence[float]]

@@ -12,16 +12,17 @@ import numpy as np
 from rifl.analyses import exchange, regression
 from rifl.analyses.disclosure import require_size, screen_terms
 from rifl.analyses.exchange import all_of_length, expect, require, summaries
-from rifl.analyses.findings import Conclusion
 from rifl.analyses.steps import Release, Role, Step, Transcript
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
 from rifl.inference.inputs import Evidence, Extras
 from rifl.models.sample import Sample
 from rifl.models.treatment import augment, describe_target, outcome_models
-from rifl.protocol.model import Term
-from rifl.protocol.options import Tate
-from rifl.protocol.outbound import (
+from rifl.results.findings import Conclusion
+from rifl.study.model import Term
+from rifl.study.options import Tate
+from rifl.study.study import Study
+from rifl.wire.outbound import (
     Answer,
     Estimate,
     Headcount,
@@ -31,7 +32,6 @@ from rifl.protocol.outbound import (
     TargetMoments,
     TreatmentEffect,
 )
-from rifl.protocol.study import Study
 
 TARGET_NAME = "treatment effect"
 EFFECTIVE_ARM = 20  # patients, after weighting; with fewer, the normal interval fails

@@ -15,8 +15,8 @@ from rifl.cli.terminal import AsJson, Commands, Report, console, say, show_resul
 from rifl.errors import InputError
 
 if TYPE_CHECKING:
-    from rifl.protocol.study import Study
-    from rifl.result import Result
+    from rifl.report.result import Result
+    from rifl.study.study import Study
 
 app = Commands("An interval for the effect that most sites share.").with_version()
 
@@ -53,8 +53,8 @@ def rehearse(
     report: Report = None,
 ) -> None:
     """Run a study through a real coordinator and real agents, all on this machine."""
-    from rifl.protocol.study import Study
     from rifl.rehearsal import site_files
+    from rifl.study.study import Study
 
     show_result(_rehearse(Study.from_file(study), site_files(folder)), as_json=as_json, report=report)
 

@@ -11,7 +11,7 @@ from rifl.cli.remote_study import Profile, connect, study
 from rifl.cli.terminal import AsJson, Commands, print_json, say
 
 if TYPE_CHECKING:
-    from rifl.protocol.api import AuditEntry
+    from rifl.wire.api import AuditEntry
 
 site = Commands("List, invite and revoke sites.")
 token = Commands("Make, list and revoke people's tokens.")
@@ -41,9 +41,9 @@ def verify(
     """Check a bundle's signatures and recompute its result, offline."""
     from rifl import verification
     from rifl.errors import InputError
-    from rifl.protocol import api
-    from rifl.protocol.documents import Envelope
-    from rifl.protocol.messages import Bundle
+    from rifl.wire import api
+    from rifl.wire.documents import Envelope
+    from rifl.wire.messages import Bundle
 
     signed = Bundle.parse(bundle.read_bytes(), str(bundle))
     if key is None and profile is None:
@@ -159,7 +159,7 @@ def verify_log(
     as_json: AsJson = False,
 ) -> None:
     """Check the audit log's chain of hashes."""
-    from rifl.protocol.api import verify_audit
+    from rifl.wire.api import verify_audit
 
     with connect(profile) as client:
         entries, newest = verify_audit(client.audit(), head)

@@ -12,8 +12,8 @@ from rifl.errors import InputError
 
 if TYPE_CHECKING:
     from rifl.client import Client
-    from rifl.protocol.api import StudyStatus
-    from rifl.result import Result
+    from rifl.report.result import Result
+    from rifl.wire.api import StudyStatus
 
 study = Commands("Create studies at a coordinator, follow them and read their results.")
 
@@ -35,7 +35,7 @@ def connect(profile: Path | None) -> "Client":
 @study.command()
 def template() -> None:
     """Print a study file to start from."""
-    from rifl.protocol.template import TEMPLATE
+    from rifl.study.template import TEMPLATE
 
     echo(TEMPLATE, nl=False)
 
@@ -49,7 +49,7 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Freeze a study and send it to its sites."""
-    from rifl.protocol.study import Study
+    from rifl.study.study import Study
 
     specification = Study.from_file(file)
     with connect(profile) as client:
@@ -204,7 +204,7 @@ def _show(result: "Result", as_json: bool, csv: Path | None = None, report: Path
 
 
 def _show_status(status: "StudyStatus", as_json: bool) -> None:
-    from rifl.analyses.findings import REASONS
+    from rifl.results.findings import REASONS
 
     if as_json:
         return print_json(status)

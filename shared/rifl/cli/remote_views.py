@@ -12,7 +12,7 @@ from rifl.errors import InputError
 from rifl.files import private_file, write_private
 
 if TYPE_CHECKING:
-    from rifl.protocol import api
+    from rifl.wire import api
 
 T = TypeVar("T")
 

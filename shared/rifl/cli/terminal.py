@@ -15,8 +15,8 @@ from rifl.report.safe import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from rifl.report.result import Result
     from rifl.report.tables import Extra
-    from rifl.result import Result
 
 
 def _require_html(path: Path | None) -> Path | None:

@@ -8,8 +8,8 @@ from scipy.special import chdtrc, ndtri
 from rifl.arrays import Floats, Ints
 from rifl.inference.consortium import Consortium, Estimates
 from rifl.inference.inputs import Evidence
-from rifl.inference.results import Comparator, Heterogeneity, Method
 from rifl.inference.votes import Ballot, distance_z
+from rifl.results.targets import Comparator, Heterogeneity, Method
 
 _BOOTSTRAP_DRAWS = 500
 _GRID = np.linspace(0, 1, 65)

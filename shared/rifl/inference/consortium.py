@@ -10,7 +10,7 @@ from rifl.arrays import Bools, Floats, Ints
 from rifl.errors import InputError
 from rifl.inference import checks
 from rifl.inference.inputs import Combination, Estimand, Evidence, SquaredNorm
-from rifl.inference.results import Kind
+from rifl.results.targets import Kind
 
 # A weight is cut back where weight x variance is this many times the median site's. Otherwise one site
 # that is far less precise than its weight implies would make the interval as long as it liked.

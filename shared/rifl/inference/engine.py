@@ -15,9 +15,9 @@ from rifl.inference.diagnostics import Profiles, unswayed
 from rifl.inference.guaranteed import Hull, Plausibility
 from rifl.inference.inputs import Assumption, Estimand, Evidence, Extras
 from rifl.inference.resampling import Resampling, resample
-from rifl.inference.results import CurvePoint, Group, Interval, Pairs, Resampled, Standing, Target
 from rifl.inference.votes import Ballot, distance_z
 from rifl.inference.wald import vector_tests
+from rifl.results.targets import CurvePoint, Group, Interval, Pairs, Resampled, Standing, Target
 
 # In pairs x targets: past these, a result leaves out the pairs' statistics, and then their votes too.
 _MOST_STATISTICS = 700_000

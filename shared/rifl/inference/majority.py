@@ -9,7 +9,7 @@ from rifl.arrays import Floats
 from rifl.errors import InputError
 from rifl.inference.consortium import Consortium, Estimates
 from rifl.inference.inputs import Majority
-from rifl.inference.results import Counts
+from rifl.results.targets import Counts
 
 FEWEST_SITES = 3
 _ROUNDING = 1e-12  # 0.7 x 10 must not round up to 8

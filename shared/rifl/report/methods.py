@@ -3,12 +3,12 @@
 from hashlib import sha256
 from importlib.metadata import version
 
-from rifl.analyses.findings import Findings
-from rifl.protocol.model import Model
-from rifl.protocol.options import Tate
-from rifl.protocol.study import Criterion, Study
 from rifl.report import wording
 from rifl.report.scale import level
+from rifl.results.findings import Findings
+from rifl.study.model import Model
+from rifl.study.options import Tate
+from rifl.study.study import Criterion, Study
 
 _FAMILIES = {
     "logistic": "logistic regression",

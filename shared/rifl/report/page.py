@@ -11,14 +11,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from rifl.analyses.findings import Findings
-from rifl.inference.results import Target
 from rifl.report import methods, patients, tables, wording
 from rifl.report.drawing import Drawing
 from rifl.report.figures import forest, scores, sensitivity, shares, votes
 from rifl.report.safe import printable
 from rifl.report.scale import Scale, p_value
 from rifl.report.tables import Extra
+from rifl.results.findings import Findings
+from rifl.results.targets import Target
 
 STYLE = (files(__package__) / "static" / "report.css").read_text("utf-8")
 POLICY = f"default-src 'none'; style-src 'sha256-{b64encode(sha256(STYLE.encode()).digest()).decode()}'"

@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rifl.analyses.findings import Findings, SiteReport
-from rifl.protocol.outbound import Baseline
 from rifl.report.scale import NOTHING
 from rifl.report.tables import Table
+from rifl.results.findings import Findings, SiteReport
+from rifl.wire.outbound import Baseline
 
 Entries = Sequence[tuple[int, Baseline]]  # one covariate: each site's size and entry
 

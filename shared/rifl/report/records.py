@@ -4,10 +4,10 @@ import csv
 from collections.abc import Sequence
 from io import StringIO
 
-from rifl.analyses.findings import Findings
-from rifl.inference.results import Target
 from rifl.report.safe import spreadsheet_safe
 from rifl.report.scale import Scale
+from rifl.results.findings import Findings
+from rifl.results.targets import Target
 
 Record = dict[str, str | float | bool | None]
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from rifl.analyses.findings import Findings
-from rifl.inference.results import Interval, Target
+from rifl.results.findings import Findings
+from rifl.results.targets import Interval, Target
 
 NOTHING = "-"
 _LARGEST_EXPONENT = 700.0  # exp() overflows soon after

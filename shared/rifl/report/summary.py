@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.table import Column
 from rich.table import Table as Grid
 
-from rifl.analyses.findings import Findings
 from rifl.report import tables, wording
 from rifl.report.safe import printable
 from rifl.report.tables import Extra, Table
+from rifl.results.findings import Findings
 
 WIDTH = 104
 _RULED_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)

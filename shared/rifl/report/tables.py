@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rifl.analyses.findings import REASONS, Findings
-from rifl.inference.results import Method, Target
 from rifl.report import wording
 from rifl.report.scale import NOTHING, Scale, count, level, p_value
+from rifl.results.findings import REASONS, Findings
+from rifl.results.targets import Method, Target
 
 Extra = Mapping[str, Mapping[str, float]]  # by heading, then by target; on the coefficient scale
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from rifl.analyses.findings import REASONS, Findings, SiteReport
-from rifl.inference.results import Counts, Standing, Target
 from rifl.report.scale import Scale, level
+from rifl.results.findings import REASONS, Findings, SiteReport
+from rifl.results.targets import Counts, Standing, Target
 
 ANALYSES = {
     "regression": "Regression",

@@ -19,8 +19,8 @@ from rifl.arrays import Floats
 from rifl.errors import InputError
 from rifl.inference.maximin import Gamma
 from rifl.models.sample import Sample
-from rifl.protocol.study import Study
 from rifl.simulation.trial import Design, Trial
+from rifl.study.study import Study
 
 TARGET = "Target population"
 CORRELATION = 0.6

@@ -8,7 +8,7 @@ from scipy.special import expit, logit, ndtri
 from rifl.arrays import Floats
 from rifl.errors import InputError
 from rifl.models.sample import Sample
-from rifl.protocol.model import Family
+from rifl.study.model import Family
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from rifl import limits
 from rifl.errors import InputError
-from rifl.protocol.documents import Message
-from rifl.protocol.model import Family
+from rifl.schema import Message
 from rifl.simulation.hospital import Population
 from rifl.simulation.regression import RegressionDesign
+from rifl.study.model import Family
 
 ADJUSTERS = (0.3, -0.3, 0.1, 0.0)  # their slopes, repeated as needed
 MOST_VALUES = 10**8  # patients times terms in one replication

@@ -13,9 +13,9 @@ from rifl.errors import FitError, InputError
 from rifl.inference.inputs import Extras
 from rifl.models.fit import fit
 from rifl.models.sample import Sample
-from rifl.protocol.study import Study
 from rifl.simulation.hospital import Population
 from rifl.simulation.trial import Trial
+from rifl.study.study import Study
 
 PUBLISHED_SLOPES = (0.5, 0.5, 0.5, 0.5, 0.5, 0.1, 0.1, 0.1, 0.0, 0.0)
 PUBLISHED_BASELINES = (0.05, -0.05, 0.1, -0.1, 0.05, -0.05, 0.1, -0.1, 0.0, 0.0)

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from rifl.inference.results import Status, Target
+from rifl.results.targets import Status, Target
 
 
 @dataclass(frozen=True)

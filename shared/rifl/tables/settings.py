@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from rifl.protocol.documents import Message, Name
+from rifl.schema import Message, Name
 
 Cell = Annotated[str, Field(coerce_numbers_to_str=True)]
 

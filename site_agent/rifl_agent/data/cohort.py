@@ -10,11 +10,11 @@ from rifl.analyses.steps import Minimums
 from rifl.arrays import Ints
 from rifl.errors import FitError, InputError
 from rifl.models.sample import Sample
-from rifl.protocol.outbound import Baseline, Flow
-from rifl.protocol.study import Study
+from rifl.study.study import Study
 from rifl.tables.read import read_query, read_table
 from rifl.tables.request import fold, local_names
 from rifl.tables.table import Table
+from rifl.wire.outbound import Baseline, Flow
 from rifl_agent.data.checks import Checks
 from rifl_agent.data.description import baseline_table, patient_flow
 from rifl_agent.data.design import Response, design_matrix, read_covariate, read_response

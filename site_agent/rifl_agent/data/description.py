@@ -6,8 +6,8 @@ import numpy as np
 
 from rifl import limits
 from rifl.arrays import Bools, Floats
-from rifl.protocol.model import Covariate
-from rifl.protocol.outbound import Baseline, Flow
+from rifl.study.model import Covariate
+from rifl.wire.outbound import Baseline, Flow
 from rifl_agent.data.selection import Column
 
 HEAVY_LOSS = 0.2  # of eligible patients

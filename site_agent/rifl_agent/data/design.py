@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rifl.arrays import Bools, Floats
-from rifl.protocol.model import Covariate, Model, Term, Transform, Variable
+from rifl.study.model import Covariate, Model, Term, Transform, Variable
 from rifl_agent.data.selection import Column, Selection
 
 TRANSFORMS: dict[Transform, Callable[[Floats], Floats]] = {

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rifl.arrays import Bools, Floats, Ints
 from rifl.errors import FitError
-from rifl.protocol.study import Criterion
+from rifl.study.study import Criterion
 from rifl.tables.request import shown
 from rifl.tables.table import ABSENT, UNKNOWN, Table
 from rifl_agent.data.checks import Checks, Implausible

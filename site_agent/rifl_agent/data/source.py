@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from rifl.protocol.documents import Name
+from rifl.schema import Name
 from rifl.tables.settings import Settings
 
 

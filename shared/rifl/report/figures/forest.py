@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from statistics import NormalDist, median
 
-from rifl.analyses.findings import Findings
-from rifl.inference.results import Interval, Standing, Target
 from rifl.report import wording
 from rifl.report.drawing import (
     BLUE,
@@ -27,6 +25,8 @@ from rifl.report.drawing import (
 )
 from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, legend, row_height, shortened
 from rifl.report.scale import Scale, level
+from rifl.results.findings import Findings
+from rifl.results.targets import Interval, Standing, Target
 
 _TOP = 30.0
 _MARGIN = 8.0

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from rifl.analyses.findings import Findings
 from rifl.report.drawing import INK, WHITE, WIDTH, Anchor, Drawing, Lines, Point, Text
 from rifl.report.figures.layout import EVERY_ROW, column_width, legend, shortened
 from rifl.report.figures.votes import grid, runs
+from rifl.results.findings import Findings
 
 MOST_TARGETS = 40
 _SHADES = ("#fbe6c8", "#d3e5f1", "#9cc6e2", "#4f9bca", "#0a619a")  # ever darker, so they survive grey print

@@ -1,7 +1,5 @@
 """The sensitivity curve: how the interval widens as more sites may be wrong."""
 
-from rifl.analyses.findings import Findings
-from rifl.inference.results import Target
 from rifl.report.drawing import (
     BLUE,
     GREY,
@@ -21,6 +19,8 @@ from rifl.report.drawing import (
 )
 from rifl.report.figures.layout import Axis, column_width, legend, round_numbers
 from rifl.report.scale import Scale
+from rifl.results.findings import Findings
+from rifl.results.targets import Target
 
 _TOP, _BOTTOM, _RIGHT = 14.0, 200.0, WIDTH - 70
 

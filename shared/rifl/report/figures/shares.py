@@ -1,8 +1,8 @@
 """One share for each site: its overlap with the target population, or its weight in a maximin model."""
 
-from rifl.analyses.findings import Findings
 from rifl.report.drawing import BLUE, WIDTH, Drawing, Text, box
 from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, row_height
+from rifl.results.findings import Findings
 
 _TITLES = {
     "tate": "Effective sample size after weighting, as a share of the site's patients",

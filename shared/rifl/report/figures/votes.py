@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, groupby
 from typing import TypeVar
 
-from rifl.inference.results import Target
 from rifl.report.drawing import BLUE, GREY, INK, WHITE, WIDTH, Dot, Drawing, Lines, Point, Text, box
 from rifl.report.figures.forest import estimated
 from rifl.report.figures.layout import column_width, legend, round_numbers, shortened
+from rifl.results.targets import Target
 
 MOST_IN_GRAPH = 30
 _MOST_NAMED = 60

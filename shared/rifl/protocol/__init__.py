@@ -1,1 +1,0 @@
-"""Messages and signatures, shared by both ends of the wire."""

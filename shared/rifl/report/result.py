@@ -1,0 +1,125 @@
+"""A result, with the ways to look at it. Each method imports what it needs, so that `combine` stays light."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rifl.errors import InputError
+from rifl.results.findings import Findings
+from rifl.results.targets import Target
+
+if TYPE_CHECKING:
+    from rifl.arrays import Floats
+    from rifl.report.drawing import Drawing
+    from rifl.report.records import Record
+    from rifl.report.tables import Extra
+
+
+class Result(Findings):
+    """What `rifl.combine` and the client return."""
+
+    @classmethod
+    def of(cls, findings: Findings) -> "Result":
+        return cls.model_construct(**dict(findings))
+
+    def target(self, which: int | str = 0) -> Target:
+        """A target, by name or position."""
+        for position, target in enumerate(self.targets):
+            if which in (position, target.name):
+                return target
+        names = ", ".join(target.name for target in self.targets)
+        raise InputError(f"The result has no target {which!r}. Choose one of: {names}.")
+
+    def summary(self, extra: "Extra | None" = None) -> str:
+        """Plain text. `extra` adds columns, as `{heading: {target: value on the coefficient scale}}`."""
+        from rifl.report.summary import summary
+
+        return summary(self, extra)
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from rifl.report.page import notebook_view
+
+        return notebook_view(self)
+
+    def records(self) -> list["Record"]:
+        """One for each target. Numbers are on the coefficient scale, except those named `ratio`."""
+        from rifl.report.records import target_records
+
+        return target_records(self)
+
+    def site_records(self) -> list["Record"]:
+        """One for each target and site."""
+        from rifl.report.records import site_records
+
+        return site_records(self)
+
+    def to_csv(self, *, sites: bool = False) -> str:
+        """The records, or the site records, in a form that is safe to open in a spreadsheet."""
+        from rifl.report.records import to_csv
+
+        return to_csv(self.site_records() if sites else self.records())
+
+    def to_html(self, *, digest: str | None = None, extra: "Extra | None" = None) -> str:
+        """The report. `digest` is the hash of the analyst's result, which a site's copy cannot work out."""
+        from rifl.report.page import report
+
+        return report(self, digest, extra)
+
+    def save_report(
+        self, path: Path | str, *, digest: str | None = None, extra: "Extra | None" = None
+    ) -> None:
+        Path(path).write_text(self.to_html(digest=digest, extra=extra), "utf-8")
+
+    def plot_targets(self) -> "Drawing":
+        """Every target's intervals on one axis."""
+        from rifl.report.figures.forest import targets
+
+        return targets(self)
+
+    def plot_forest(self, target: int | str = 0) -> "Drawing":
+        """The sites' estimates beside the guaranteed, resampled and pooled intervals."""
+        from rifl.report.figures.forest import forest
+
+        return _or_fail(forest(self, self.target(target)), "estimates for this target")
+
+    def plot_sensitivity(self, target: int | str = 0) -> "Drawing":
+        """The interval for each number of sites that may be wrong."""
+        from rifl.report.figures.sensitivity import sensitivity
+
+        return _or_fail(sensitivity(self, self.target(target)), "sensitivity curve for this target")
+
+    def plot_votes(self, target: int | str = 0) -> "Drawing":
+        """The voting matrix and graph."""
+        from rifl.report.figures.votes import votes
+
+        return _or_fail(votes(self.target(target)), "votes between sites for this target")
+
+    def plot_scores(self) -> "Drawing":
+        """Generalizability scores by site and target."""
+        from rifl.report.figures.scores import scores
+
+        return _or_fail(scores(self), "generalizability scores")
+
+    def plot_sites(self) -> "Drawing":
+        """Each site's overlap with the target population, or its weight in a maximin model."""
+        from rifl.report.figures.shares import shares
+
+        return _or_fail(shares(self), "overlap or maximin weights")
+
+    def predict(self, data: Any) -> "Floats":
+        """A maximin model's outcomes, for a matrix or a frame with a column for each of its terms."""
+        if self.maximin is None:
+            raise InputError(
+                "Only a maximin study's whole result, not a site's copy, has a model that predicts."
+            )
+        return self.maximin.predict(data)
+
+
+def _or_fail(drawing: "Drawing | None", content: str) -> "Drawing":
+    if drawing is None:
+        raise InputError(f"This result holds no {content}; `summary()` shows what it has.")
+    return drawing

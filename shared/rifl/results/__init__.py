@@ -1,0 +1,1 @@
+"""What a study ends in: frozen records of plain values."""

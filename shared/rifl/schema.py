@@ -1,0 +1,67 @@
+"""The base of every study, message and setting, and how a wrong one is explained."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+
+from rifl import limits
+from rifl.errors import InputError
+
+# No control characters, so that a name is safe in a terminal, a log and a header.
+Name = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True,
+        min_length=1,
+        max_length=limits.NAME_LENGTH,
+        pattern=r"^[^\x00-\x1f\x7f-\x9f]*$",
+    ),
+]
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+StudyId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+PublicKey = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]  # Ed25519, in hex
+RoundNumber = Annotated[int, Field(ge=1, le=limits.ROUNDS)]
+
+
+class Message(BaseModel):
+    """Frozen, closed to unknown fields, and finite."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def parse(cls, content: bytes | str | Mapping[str, Any], source: str) -> Self:
+        """Read JSON text or a mapping. The error points at each wrong field of `source`."""
+        try:
+            if isinstance(content, Mapping):
+                return cls.model_validate(content)
+            return cls.model_validate_json(content)
+        except ValidationError as error:
+            raise InputError(f"{source} is not valid: {describe(error)}") from None
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(by_alias=True).encode()
+
+
+def describe(error: ValidationError) -> str:
+    """Name the first few wrong fields, as `model.covariates[2].levels: ...`."""
+    faults = []
+    for fault in error.errors(include_input=False, include_url=False)[:5]:
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
+        cause = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            cause = "unknown field; check its spelling and its table"
+        elif fault["type"] == "model_type" and path:
+            cause = "must be a table of fields, as in `{ field = value }`; `rifl study template` shows them"
+        elif path == ".format":
+            cause = f"this release reads {fault.get('ctx', {}).get('expected')} only; upgrade it"
+        faults.append(f"{path.removeprefix('.')}: {cause}" if path else cause)
+    return "; ".join(faults)

@@ -1,0 +1,1 @@
+"""What crosses the network: messages, signatures and the HTTP client."""

@@ -1,0 +1,201 @@
+"""What analysts and operators send to the coordinator, and what it tells them."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints
+
+from rifl.errors import TrustError
+from rifl.schema import Digest, Message, Name, PublicKey, StudyId
+from rifl.study.options import AnalysisKind
+from rifl.study.study import Duration
+from rifl.wire.documents import Envelope
+from rifl.wire.outbound import Refusal
+
+PAGE_SIZE = 500
+NO_ENTRY = "0" * 64  # what the first entry of the audit log follows
+
+Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+Role = Literal["reader", "analyst", "operator"]  # each may do all that those before it may
+StudyState = Literal["open", "stalled", "analysing", "published", "failed", "cancelled"]
+Progress = Literal["waiting", "answered", "declined", "absent", "not_asked"]
+
+
+class Reply(Message):
+    """Unknown fields are ignored, so that a client still reads a newer coordinator."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class Problem(Reply):
+    """An error, as in RFC 9457."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    """The cause and the remedy."""
+
+
+class Profile(Message):
+    """All that a person needs to reach and recognise a coordinator. It holds a secret."""
+
+    format: Literal[1] = 1
+    url: str = Field(pattern=r"^https://[!-~]+$")
+    token: str = Field(pattern=r"^[!-~]+$", repr=False)
+    authority: str | None
+    """The only certificate authority to trust, in PEM form; None for the public ones."""
+    coordinator_key: PublicKey
+
+    @classmethod
+    def from_file(cls, path: Path | str) -> Self:
+        return cls.parse(Path(path).read_text("utf-8-sig", "replace"), f"The profile {path}")
+
+
+class TokenRequest(Message):
+    name: Name
+    """Whose token it is. Studies and the audit log carry this name."""
+    role: Role = "analyst"
+
+
+class TokenInfo(Reply):
+    id: Id
+    name: Name
+    role: Role
+    created_at: AwareDatetime
+    revoked_at: AwareDatetime | None = None
+
+
+class NewToken(TokenInfo):
+    profile: Profile
+    """Shown only once: the coordinator keeps a hash of the token."""
+
+
+class InvitationRequest(Message):
+    site: Name
+    valid_for: Duration = "7d"
+    rekey: bool = False
+    """Whether it may replace the key of an enrolled or revoked site."""
+
+
+class InvitationInfo(Reply):
+    id: Id
+    site: Name
+    rekey: bool
+    expires_at: AwareDatetime
+
+
+class NewInvitation(InvitationInfo):
+    text: str
+    """What the hospital gives to its agent. Shown only once."""
+
+
+class SiteName(Message):
+    site: Name
+
+
+class SiteInfo(Reply):
+    name: Name
+    key: PublicKey
+    enrolled_at: AwareDatetime
+    last_seen: AwareDatetime
+    revoked_at: AwareDatetime | None = None
+
+
+class Extension(Message):
+    deadline: Duration
+    """The open round's new deadline, counted from now."""
+
+
+class StudyInfo(Reply):
+    id: StudyId
+    name: Name
+    hash: Digest
+    analysis: AnalysisKind
+    state: StudyState
+    """`stalled` is past its deadline without a quorum, and still takes answers."""
+    round: int
+    rounds: int
+    deadline: AwareDatetime
+    created_by: Name
+    created_at: AwareDatetime
+    error: str | None = None
+
+
+class SiteProgress(Reply):
+    name: Name
+    rounds: tuple[Progress, ...]
+    """One for each round so far."""
+    reason: Refusal | None = None
+    acknowledged: bool
+    """Whether the site has verified and stored its copy of the result."""
+
+
+class ReanalysisInfo(Reply):
+    label: Name
+    state: Literal["pending", "done", "failed"]
+    error: str | None = None
+
+
+class StudyStatus(StudyInfo):
+    sites: tuple[SiteProgress, ...]
+    reanalyses: tuple[ReanalysisInfo, ...] = ()
+
+    @property
+    def waiting_for(self) -> list[str]:
+        return [site.name for site in self.sites if "waiting" in site.rounds]
+
+    @property
+    def settled(self) -> bool:
+        """Nothing more is expected to happen by itself."""
+        busy = any(reanalysis.state == "pending" for reanalysis in self.reanalyses)
+        return self.state not in ("open", "analysing") and not busy
+
+
+class StudyPage(Reply):
+    studies: tuple[StudyInfo, ...]
+    """Newest first."""
+    next: StudyId | None = None
+    """Sent as `before`, it gives the following page."""
+
+
+class SignedResult(Reply):
+    keys: tuple[Envelope, ...]
+    result: Envelope
+    """Signed by the newest of `keys`."""
+
+
+class AuditEntry(Reply):
+    number: int
+    at: str
+    actor: str
+    action: str
+    subject: str
+    detail: str
+    hash: str
+    """SHA-256 of the compact, ASCII JSON array of the previous hash and the six fields above."""
+
+
+def audit_hash(
+    previous: str, number: int, at: str, actor: str, action: str, subject: str, detail: str
+) -> str:
+    fields = [previous, number, at, actor, action, subject, detail]
+    return hashlib.sha256(json.dumps(fields, separators=(",", ":")).encode()).hexdigest()
+
+
+def verify_audit(entries: Iterable[AuditEntry], earlier_head: str | None = None) -> tuple[int, str]:
+    """The length and head of an unbroken log. Only a head noted earlier shows a rewritten or cut one."""
+    length, head, found = 0, NO_ENTRY, earlier_head is None
+    for length, entry in enumerate(entries, start=1):
+        head = audit_hash(head, length, entry.at, entry.actor, entry.action, entry.subject, entry.detail)
+        if (entry.number, entry.hash) != (length, head):
+            raise TrustError(
+                f"Entry {length} of the audit log was changed or removed. Compare with a back-up."
+            )
+        found = found or head == earlier_head
+    if not found:
+        raise TrustError("The audit log no longer holds that head: it was rewritten, cut or restored.")
+    return length, head

@@ -1,0 +1,86 @@
+"""Signed requests (RFC 9421 over an RFC 9530 digest), and the protocol's version. No I/O."""
+
+import secrets
+from collections.abc import MutableMapping
+from dataclasses import dataclass
+from datetime import timedelta
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from http_message_signatures import (
+    HTTPMessageSignaturesException,
+    HTTPMessageSigner,
+    HTTPMessageVerifier,
+    HTTPSignatureKeyResolver,
+    MappingKeyResolver,
+    algorithms,
+)
+
+from rifl import limits
+from rifl.errors import TrustError
+from rifl.wire.keys import Key, load_public
+
+PROTOCOL = 1
+PROTOCOL_HEADER = "rifl-protocol"  # on every request of a site and every reply
+COVERED = ("@method", "@target-uri", "content-digest", PROTOCOL_HEADER)
+LABEL = "rifl"
+
+
+@dataclass
+class Request:
+    method: str
+    url: str  # as the site wrote it: behind a proxy, rebuilt from the public address
+    headers: MutableMapping[str, str]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a request says of itself. The caller must know the key and refuse a nonce it has seen."""
+
+    key: str
+    nonce: str
+    created: int
+
+
+class _NamedKey(HTTPSignatureKeyResolver):
+    def resolve_public_key(self, key_id: str) -> Ed25519PublicKey:
+        return load_public(key_id)
+
+
+class _Verifier(HTTPMessageVerifier):
+    max_clock_skew = timedelta(seconds=limits.CLOCK_SKEW_SECONDS)
+
+
+_VERIFIER = _Verifier(signature_algorithm=algorithms.ED25519, key_resolver=_NamedKey())
+# Compared here, since the library's `require_components` parses every name again for each request.
+_REQUIRED = {f'"{component}"' for component in COVERED}
+
+
+def sign_request(request: Request, body: bytes, key: Key) -> None:
+    request.headers[PROTOCOL_HEADER] = str(PROTOCOL)
+    resolver = MappingKeyResolver(public_keys={}, private_keys={key.public: key.private})
+    HTTPMessageSigner(signature_algorithm=algorithms.ED25519, key_resolver=resolver).sign(
+        request,
+        key_id=key.public,
+        nonce=secrets.token_hex(16),
+        label=LABEL,
+        covered_component_ids=COVERED,
+        body=body,
+    )
+
+
+def verify_request(request: Request, body: bytes) -> Claim:
+    """Check that the key which the request names signed it, body included, within the allowed skew."""
+    try:
+        (signature,) = _VERIFIER.verify(request, max_age=timedelta(0), body=body)
+        given = signature.parameters
+        claim = Claim(str(given["keyid"]), str(given["nonce"]), int(given["created"]))
+    except (HTTPMessageSignaturesException, ValueError, KeyError) as error:
+        raise TrustError("The request's signature is missing, stale or wrong.") from error
+    if signature.label != LABEL or len(claim.nonce) != 32 or _REQUIRED - signature.covered_components.keys():
+        raise TrustError("The request's signature lacks its label, its nonce or a part that it must cover.")
+    return claim
+
+
+def version_gap(agent: str, coordinator: str) -> str:
+    behind = "agent" if agent.zfill(9) < coordinator.zfill(9) else "coordinator"
+    return f"The agent speaks protocol {agent} and the coordinator {coordinator}: upgrade the {behind}."

@@ -1,0 +1,126 @@
+"""What the coordinator sends to sites, and where sites send what `outbound` lists."""
+
+import base64
+import binascii
+from typing import ClassVar, Literal, Self
+
+from pydantic import AwareDatetime, Field
+
+from rifl import limits
+from rifl.errors import InputError
+from rifl.schema import Digest, Message, Name, PublicKey, RoundNumber, StudyId
+from rifl.study.study import Study
+from rifl.wire.documents import Document, Envelope
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
+
+INBOX_PATH = "/v1/site/inbox"
+UPLOAD_PATHS = {
+    Enrolment.payload_type(): "/v1/enrolments",
+    Answer.payload_type(): "/v1/site/answers",
+    Acknowledgement.payload_type(): "/v1/site/acknowledgements",
+    KeyChange.payload_type(): "/v1/site/keys",
+}
+
+
+class Invitation(Message):
+    """A single-use secret, with what the agent needs to recognise the coordinator."""
+
+    PREFIX: ClassVar[str] = "rifl-invitation:"
+
+    format: Literal[1] = 1
+    site: Name
+    url: str = Field(pattern=r"^https://[!-~]+$")
+    authority: str | None
+    """The only certificate authority to trust, in PEM form; None for the public ones."""
+    coordinator_key: PublicKey
+    secret: str
+
+    def to_text(self) -> str:
+        return self.PREFIX + base64.urlsafe_b64encode(self.to_bytes()).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        encoded = "".join(text.split()).removeprefix(cls.PREFIX)  # mail clients wrap long lines
+        try:
+            return cls.model_validate_json(base64.urlsafe_b64decode(encoded))
+        except (binascii.Error, ValueError):
+            raise InputError(
+                "This is not a whole invitation. Copy all of it, or ask for a new one."
+            ) from None
+
+
+class Plan(Document):
+    """A study once frozen. The digest of its envelope is the study's hash."""
+
+    KIND = "plan"
+
+    id: StudyId
+    study: Study
+    roster: dict[Name, PublicKey] = Field(max_length=limits.SITES)
+    """A site signs its answers with the key that it had here, even after it has rotated."""
+    seed: int
+    created_at: AwareDatetime
+
+
+class Task(Document):
+    """The request of one round."""
+
+    KIND = "task"
+
+    plan: Envelope
+    round: RoundNumber
+    deadline: AwareDatetime
+    notes: tuple[Envelope, ...] = ()
+    """The signed notes of the previous round."""
+
+
+class Receipt(Document):
+    """Proof that the coordinator accepted an answer while its round was open."""
+
+    KIND = "receipt"
+
+    study: Digest
+    round: RoundNumber
+    site: Name
+    answer: Digest
+
+
+class Bundle(Message):
+    """All that is needed to recompute a result offline."""
+
+    format: Literal[1] = 1
+    keys: tuple[Envelope, ...]
+    plan: Envelope
+    answers: tuple[Envelope, ...]
+    result: Envelope
+
+
+class Delivery(Message):
+    site_copy: Envelope
+    bundle: Bundle | None = None
+    """Only where the study shares estimates."""
+
+
+class Inbox(Message):
+    """All that awaits one site. Tasks and site copies are signed by the newest of `keys`."""
+
+    format: Literal[1] = 1
+    keys: tuple[Envelope, ...]
+    site_key: PublicKey | None = None
+    """The key by which the coordinator now knows the site."""
+    tasks: tuple[Envelope, ...] = ()
+    """Open rounds that the site has not answered."""
+    deliveries: tuple[Delivery, ...] = ()
+    """Results that the site has not acknowledged."""
+    receipts: tuple[Envelope, ...] = ()
+    """In a carried inbox: for the answers in each study that the site has not acknowledged."""
+    cursor: str = Field(default="", pattern=r"^[0-9a-f]{0,64}$")
+    """Sent back as `after`, it makes the next poll wait for a change."""
+
+
+class Parcel(Message):
+    """A site's uploads, carried by hand."""
+
+    format: Literal[1] = 1
+    site: Name
+    documents: tuple[Envelope, ...] = Field(max_length=1000)

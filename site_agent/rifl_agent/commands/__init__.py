@@ -1,0 +1,1 @@
+"""`rifl-agent`: its commands and what they show."""

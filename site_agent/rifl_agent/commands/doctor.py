@@ -1,0 +1,55 @@
+"""Checks a site's set-up in the order in which things go wrong."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from rifl.errors import InputError, RiflError
+from rifl.wire import keys
+from rifl_agent.storage.site import Site
+from rifl_agent.sync.connection import Connection
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    ok: bool
+    detail: str
+
+
+def examine(site: Site) -> Iterator[Finding]:
+    checks: dict[str, Callable[[Site], str]] = {
+        "settings": _settings,
+        "data": _data,
+        "ledger": lambda site: f"{site.ledger.verify()[0]} entries, unbroken",
+        "key": lambda site: f'"{site.identity.site}" holds {site.key().public[:16]}',
+        "connection": _connection,
+    }
+    return (_finding(name, partial(check, site)) for name, check in checks.items())
+
+
+def _finding(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, True, check())
+    except RiflError as error:
+        return Finding(name, False, str(error))
+
+
+def _settings(site: Site) -> str:
+    policy = site.config.policy
+    return f"permits {', '.join(policy.analyses) or 'nothing'}; {len(policy.approve)} standing rule(s)"
+
+
+def _data(site: Site) -> str:
+    datasets = site.config.datasets
+    for alias, source in datasets.items():
+        if source.path and not (site.folder / source.path).is_file():
+            raise InputError(f"There is no file {source.path}. Correct `path` in [datasets.{alias}].")
+    return f"{', '.join(datasets) or 'no data set'} (try one with `rifl-agent fit STUDY`)"
+
+
+def _connection(site: Site) -> str:
+    with Connection(site) as connection:
+        inbox = connection.poll(site.key())
+        keys.follow(inbox.keys if inbox else (), site.identity.coordinator_keys[-1])
+    return f"{connection.url} is the pinned coordinator, and accepts this site's signature and clock"

@@ -1,0 +1,1 @@
+"""Deciding what leaves: approval, the draft of an answer, and the gate."""

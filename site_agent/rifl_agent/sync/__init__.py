@@ -1,0 +1,1 @@
+"""Keeping step with the coordinator, by network or by carried files."""

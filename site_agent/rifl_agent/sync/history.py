@@ -1,0 +1,60 @@
+"""The studies and results that a site has seen, read from its ledger."""
+
+from dataclasses import dataclass
+
+from rifl.errors import InputError
+from rifl.results.findings import SiteCopy
+from rifl.wire import keys
+from rifl.wire.messages import Task
+from rifl.wire.outbound import Answer
+from rifl_agent.release import approval
+from rifl_agent.storage.site import Request, Site
+from rifl_agent.sync.receiving import DISPUTED
+
+
+@dataclass(frozen=True)
+class StudyState:
+    hash: str
+    id: str
+    name: str
+    state: str
+    detail: str = ""
+
+
+def studies(site: Site) -> list[StudyState]:
+    waiting = {request.study_hash: request for request in site.requests()}
+    unsent = {entry.study for entry in site.store.outbox()}
+    names = {}
+    for entry in site.ledger.find(Task.KIND):
+        plan = Request.of(entry.envelope).plan
+        names[entry.study] = plan.id, plan.study.name
+    for entry in site.ledger.find(SiteCopy.KIND):
+        if entry.study not in names and (run := entry.envelope.unverified(SiteCopy).findings.run):
+            names[entry.study] = run.id, run.study.name  # a study that ended while the site was away
+    states = []
+    for study, (study_id, name) in names.items():
+        answers = site.ledger.find(Answer.KIND, study)
+        refusal = answers[-1].envelope.unverified(Answer).refusal if answers else None
+        state, detail = "closed", f"declined: {refusal}" if refusal else ""
+        if request := waiting.get(study):
+            objection = site.config.policy.objection(request.plan.study, site.identity.site)
+            state = approval.standing(site, request)
+            detail = f"outside policy: {objection}" if objection else request.hold or ""
+        elif site.ledger.find(SiteCopy.KIND, study):
+            state = "result stored"
+        elif site.ledger.find(DISPUTED, study):
+            state = "result disputed"
+        elif answers:
+            state = "sending" if study in unsent else "answered"
+        states.append(StudyState(study, study_id, name, state, detail))
+    return states
+
+
+def result(site: Site, reference: str | None) -> SiteCopy:
+    """The newest, or that of one study, with its signature checked again."""
+    for entry in reversed(site.ledger.find(SiteCopy.KIND)):
+        copy = keys.verify(entry.envelope, SiteCopy, *site.identity.coordinator_keys)
+        run = copy.findings.run
+        if reference is None or (run and approval.refers_to(reference, run.id, run.hash)):
+            return copy
+    raise InputError("No such result is stored here yet. `rifl-agent studies` lists what is.")

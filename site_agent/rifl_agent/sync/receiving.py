@@ -1,0 +1,127 @@
+"""The one way in. Nothing from the coordinator is stored or acted on until it verifies."""
+
+import logging
+
+from rifl.analyses import rounds
+from rifl.errors import TrustError
+from rifl.results.findings import Findings, SiteCopy
+from rifl.wire import keys
+from rifl.wire.documents import Envelope
+from rifl.wire.messages import Delivery, Inbox, Plan, Receipt, Task
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
+from rifl_agent.release import gate
+from rifl_agent.storage.ledger import Entry
+from rifl_agent.storage.site import Site
+from rifl_agent.sync.faults import Faults
+
+log = logging.getLogger(__name__)
+
+DISPUTED = "disputed-result"
+
+
+def receive(site: Site, inbox: Inbox) -> None:
+    """Take in all that verifies; then raise the first fault, if anything did not."""
+    with Faults() as faults, site.store.transaction():
+        identity = site.identity
+        chain = tuple(keys.follow(inbox.keys, identity.coordinator_keys[-1]))
+        if chain != identity.coordinator_keys:
+            site.store.set_identity(identity.model_copy(update={"coordinator_keys": chain}))
+        for entry in site.store.outbox():
+            if entry.kind == Acknowledgement.KIND or (inbox.site_key and new_key_of(entry) == inbox.site_key):
+                settle(site, entry)  # a result that is offered again is acknowledged again below
+        tasks: dict[str, Envelope] = {}
+        for receipt in inbox.receipts:
+            with faults.noted():
+                take_receipt(site, receipt)
+        for task in inbox.tasks:
+            with faults.noted():
+                tasks |= _take_task(site, task)
+        for delivery in inbox.deliveries:
+            with faults.noted():
+                _take_result(site, delivery)
+        site.store.set_tasks(tasks)
+
+
+def new_key_of(entry: Entry) -> str | None:
+    if entry.kind == Enrolment.KIND:
+        return entry.envelope.unverified(Enrolment).public_key
+    return entry.envelope.unverified(KeyChange).new_key if entry.kind == KeyChange.KIND else None
+
+
+def settle(site: Site, entry: Entry) -> None:
+    """The coordinator has accepted this document."""
+    site.store.unqueue(entry)
+    if key := new_key_of(entry):
+        site.store.set_identity(site.identity.model_copy(update={"key": key}))
+
+
+def take_receipt(site: Site, envelope: Envelope) -> None:
+    receipt = keys.verify(envelope, Receipt, *site.identity.coordinator_keys)
+    answers = site.ledger.find(Answer.KIND, receipt.study, receipt.round)
+    if not answers or answers[0].envelope.digest != receipt.answer:
+        raise TrustError("The receipt is for an answer that this site did not send.")
+    _keep(site, Receipt.KIND, envelope.to_bytes(), receipt.study, receipt.round)
+    settle(site, answers[0])
+
+
+def _take_task(site: Site, envelope: Envelope) -> dict[str, Envelope]:
+    identity = site.identity
+    task = keys.verify(envelope, Task, identity.coordinator_keys[-1])
+    plan, study = task.plan.unverified(Plan), task.plan.digest  # the task's signature covers its plan
+    if identity.site not in plan.roster:
+        raise TrustError(f'This site is not on the roster of "{plan.study.name}".')
+    site.key(plan.roster[identity.site])  # without it, the study cannot be answered
+    senders = [rounds.open_note(note, plan, study, task.round - 1).site for note in task.notes]
+    if len(set(senders)) < len(senders):
+        raise TrustError("The request holds two notes from one site.")
+    if _keep(site, Task.KIND, envelope.to_bytes(), study, task.round):
+        log.info('Asked for round %d of "%s" (%s).', task.round, plan.study.name, study[:12])
+    if answers := site.ledger.find(Answer.KIND, study, task.round):
+        site.store.queue(answers[0])  # the coordinator lacks it: the same bytes go again
+        return {}
+    return {study: envelope}
+
+
+def _take_result(site: Site, delivery: Delivery) -> None:
+    identity = site.identity
+    copy = keys.verify(delivery.site_copy, SiteCopy, identity.coordinator_keys[-1])
+    if copy.site != identity.site or copy.findings.run is None or copy.findings.run.hash != copy.study:
+        raise TrustError("The result is for another site or study.")
+    if delivery.bundle:
+        keys.verify(delivery.bundle.result, Findings, *identity.coordinator_keys)
+        if delivery.bundle.result.digest != copy.result:
+            raise TrustError("The bundle is not that of this result.")
+    used = {digest for report in copy.findings.sites if report.name == copy.site for digest in report.answers}
+    sent = {entry.envelope.digest: entry for entry in site.ledger.find(Answer.KIND, copy.study)}
+    receipts = site.ledger.find(Receipt.KIND, copy.study)
+    stored = site.ledger.find(SiteCopy.KIND, copy.study)
+    if not {entry.envelope.unverified(Receipt).answer for entry in receipts} <= used:
+        return _dispute(site, delivery, copy, "leaves out an answer for which this site holds a receipt")
+    if not used <= set(sent):
+        return _dispute(site, delivery, copy, "cites an answer that this ledger, perhaps a back-up, lacks")
+    if stored and stored[0].envelope.unverified(SiteCopy).result != copy.result:
+        return _dispute(site, delivery, copy, "differs from the one that this site has stored")
+    if not stored:
+        _keep(site, SiteCopy.KIND, delivery.site_copy.to_bytes(), copy.study)
+        log.info('Verified and stored the result of "%s".', copy.findings.name)
+    if delivery.bundle:
+        _keep(site, "bundle", delivery.bundle.to_bytes(), copy.study)
+    for entry in sent.values():
+        site.store.unqueue(entry)
+    return gate.acknowledge(site, copy.study)
+
+
+def _dispute(site: Site, delivery: Delivery, copy: SiteCopy, fault: str) -> None:
+    """It is offered again until acknowledged, but is a fault only the first time."""
+    if _keep(site, DISPUTED, delivery.site_copy.to_bytes(), copy.study):
+        raise TrustError(
+            f'The result of "{copy.findings.name}" {fault}. The ledger keeps it. Tell the consortium.'
+        )
+
+
+def _keep(site: Site, kind: str, body: bytes, study: str, round: int = 0) -> bool:
+    """Write a document to the ledger unless it is there; say whether it was new."""
+    if any(entry.body == body for entry in site.ledger.find(kind, study, round)):
+        return False
+    site.ledger.append("received", kind, body, study, round)
+    return True
