@@ -1,10 +1,10 @@
 """What a result says, in plain words. The terminal, the report and the console all use these sentences."""
 
-from collections.abc import Sequence
-
 from rifl.report.scale import Scale, level
 from rifl.results.findings import REASONS, Findings, SiteReport
 from rifl.results.targets import Counts, Standing, Target
+from rifl.text import listing as listing
+from rifl.text import plural as plural
 
 ANALYSES = {
     "regression": "Regression",
@@ -25,16 +25,6 @@ NO_MAJORITY = (
     '"No majority" means that every set of as many sites as were assumed to agree fails a test of '
     "agreement. The data contradict the assumption, so no interval is given. It does not mean no effect."
 )
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listing(names: Sequence[str], most: int = 8) -> str:
-    if len(names) > most + 1:
-        return f"{', '.join(names[:most])} and {len(names) - most} more"
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def shows_an_effect(target: Target) -> bool:
