@@ -7,11 +7,11 @@ import numpy as np
 import rifl
 from benchmarks.timing import best_of, command, heading, row, seconds
 from benchmarks.validate_summaries import Cell, simulate
-from rifl.inference.consortium import Consortium
 from rifl.inference.inputs import Evidence
 from rifl.inference.majority import bare
 from rifl.inference.resampling import resample
-from rifl.inference.votes import Ballot, distance_z
+from rifl.inference.sites import SiteSummaries
+from rifl.inference.votes import PairwiseTests, distance_z
 
 RESAMPLES = 1000
 TERMS = 15
@@ -33,12 +33,12 @@ def resampling(sites, shift):
     """One target, from the summaries to the interval."""
     estimates, covariances, sizes = summaries(sites, shift)
     names, terms = [str(site) for site in range(sites)], [str(term) for term in range(TERMS)]
-    consortium = Consortium(Evidence(names, terms, estimates, covariances, sizes=sizes))
+    checked = SiteSummaries(Evidence(names, terms, estimates, covariances, sizes=sizes))
 
     def work():
-        target = consortium.estimate("0")
-        ballot = Ballot(target.pair_z, distance_z(consortium, tuple(range(TERMS))), 0.05)
-        return resample(target, ballot, bare(sites), RESAMPLES, seed=1)
+        target = checked.estimate("0")
+        pairwise = PairwiseTests(target.pair_z, distance_z(checked, tuple(range(TERMS))), 0.05)
+        return resample(target, pairwise, bare(sites), RESAMPLES, seed=1)
 
     return work
 
@@ -63,12 +63,12 @@ def main():
     heading("A whole result, with curve, comparators and diagnostics")
     for shift, spread in ((0, 0), (3, 0), (5, 0), (12, 0), (4, 1)):
         ours = best_of(whole_result(16, shift, spread), 5)
-        what = f"16 {'unequal ' * bool(spread)}sites, 15 targets, 7 off by {shift} SE"
+        what = f"16 {'unequal ' if spread else ''}sites, 15 targets, 7 off by {shift} SE"
         row(what, seconds(ours), "", "under 0.1 s", ours < 0.1)
     for sites, shift, spread in ((300, 0, 0), (300, 4, 0), (300, 3, 1), (500, 3, 1)):
         script = f"from benchmarks.inference import *; whole_result({sites}, {shift}, {spread}, [0])()"
         wall, megabytes = command([sys.executable, "-c", script])
-        what = f"{sites} {'unequal ' * bool(spread)}sites, one target, nearly half off by {shift} SE"
+        what = f"{sites} {'unequal ' if spread else ''}sites, one target, nearly half off by {shift} SE"
         target = ("under 5 s and 1 GB", wall < 5 and megabytes < 1000) if sites == 300 else ()
         row(what, f"{seconds(wall)}, {megabytes:.0f} MB, with start-up", "", *target)
 

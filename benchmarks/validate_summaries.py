@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import bdtr
 
 from rifl.inference.engine import infer
-from rifl.inference.inputs import Assumption, Evidence, Extras, Majority, SquaredNorm
+from rifl.inference.inputs import Assumption, Evidence, MajorityRule, Outputs, SquaredNormEstimand
 
 TYPICAL_SIZE = 1000
 
@@ -33,7 +33,7 @@ class Cell:
     correlation: float = 0.0  # between sites of typical size
     weight_power: float | None = None  # weights are this power of size
     norm: bool = False
-    majority: Majority = field(default_factory=Majority)
+    majority: MajorityRule = field(default_factory=MajorityRule)
     replications: int = 2000
 
 
@@ -41,7 +41,7 @@ CELLS = (
     Cell("3 sites, 1 off by 3 SE", 3, shifts=(3,)),
     Cell("10 sites, 4 off by 2 to 6 SE on 5 of 10 terms", 10, 10, (-6, -4, -2, 2), 5),
     Cell("16 sites, all agree", 16, 5),
-    Cell("16 sites, all agree, 80% assumed", 16, 5, majority=Majority(share=0.8)),
+    Cell("16 sites, all agree, 80% assumed", 16, 5, majority=MajorityRule(share=0.8)),
     Cell("16 sites, 7 off by 3 SE", 16, 5, (3,) * 7),
     Cell("16 sites, 7 off by 12 SE", 16, 5, (12,) * 7),
     Cell("16 unequal sites, the 5 largest off by 2 SE", 16, 5, (2,) * 5, spread=1, shifted_are="largest"),
@@ -54,7 +54,7 @@ CELLS = (
         *(16, 5, (6,) * 6),
         spread=1,
         shifted_are="smallest",
-        majority=Majority(patients=0.5),
+        majority=MajorityRule(patients=0.5),
     ),
     Cell("12 unequal sites, 5 off by 20 SE, equal weights", 12, 1, (20,) * 5, spread=0.5, weight_power=0),
     Cell("10 sites correlated at 0.3, 4 off by 12 SE", 10, 1, (12,) * 4, correlation=0.3),
@@ -101,8 +101,8 @@ def replicate(cell, seed):
         weights=None if cell.weight_power is None else sizes**cell.weight_power,
         shared=shared_covariance(cell) if cell.correlation else None,
     )
-    estimand, extras = SquaredNorm() if cell.norm else "0", Extras(curve=False, diagnostics=False)
-    (target,) = infer(evidence, [estimand], Assumption(cell.majority), seed, extras)
+    estimand, outputs = SquaredNormEstimand() if cell.norm else "0", Outputs(curve=False, diagnostics=False)
+    (target,) = infer(evidence, [estimand], Assumption(cell.majority), seed, outputs)
     truth = cell.terms * cell.truth**2 if cell.norm else cell.truth
     intervals = (target.interval, target.resampled, target.comparator("vmc"), target.comparator("reml"))
     covered = [interval is not None and truth in interval for interval in intervals]

@@ -121,7 +121,7 @@ def combine(
         calibrated=covariances is not None or count == 1,  # a vector test needs the correlations
     )
     estimands = [_estimand(target, correlated=covariances is not None) for target in options.targets]
-    rule = inputs.Majority(**options.majority.model_dump())
+    rule = inputs.MajorityRule(**options.majority.model_dump())
     assumption = inputs.Assumption(rule, options.agree_on, options.alpha, options.simultaneous)
     return Result(
         name=options.name,
@@ -131,7 +131,7 @@ def combine(
         agree_on=options.agree_on,
         simultaneous=options.simultaneous,
         seed=options.seed,
-        targets=infer(evidence, estimands, assumption, options.seed, inputs.Extras(options.resamples)),
+        targets=infer(evidence, estimands, assumption, options.seed, inputs.Outputs(options.resamples)),
         sites=tuple(
             SiteReport(
                 name=site, status="ok", n=None if sizes is None or np.isnan(sizes[row]) else int(sizes[row])
@@ -261,5 +261,7 @@ def _estimand(target: str | Combination | SquaredNorm, correlated: bool) -> inpu
     if not correlated:
         raise InputError(f"The target {target.name!r} needs the terms' covariances, not just std_errors.")
     if isinstance(target, Combination):
-        return inputs.Combination(target.name, target.weights)
-    return inputs.SquaredNorm(target.name, None if target.squared_norm is True else target.squared_norm)
+        return inputs.LinearEstimand(target.name, target.weights)
+    return inputs.SquaredNormEstimand(
+        target.name, None if target.squared_norm is True else target.squared_norm
+    )

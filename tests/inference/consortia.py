@@ -9,9 +9,9 @@ from scipy.special import chdtrc, chdtri, ndtri
 
 from rifl.inference import guaranteed
 from rifl.inference.engine import infer
-from rifl.inference.inputs import Assumption, Evidence, Extras
+from rifl.inference.inputs import Assumption, Evidence, Outputs
 
-HEADLINE = Extras(resamples=0, curve=False, comparators=False, diagnostics=False)
+HEADLINE = Outputs(resamples=0, curve=False, comparators=False, diagnostics=False)
 
 
 def consortium(seed, sites, terms=1, off=0, shift=4.0, spread=0.5, **fields):
@@ -35,8 +35,8 @@ def one_term(values, errors=1.0, **fields):
     return Evidence(names, ["x0"], values[:, None], variances[:, None, None], **fields)
 
 
-def first(evidence, extras=None, target="x0", **assumed):
-    return infer(evidence, [target], Assumption(**assumed), 1, extras)[0]
+def first(evidence, outputs=None, target="x0", **assumed):
+    return infer(evidence, [target], Assumption(**assumed), 1, outputs)[0]
 
 
 def _p(evidence, members, terms):
@@ -62,7 +62,7 @@ def plausible_sets(evidence, sets, pair_size=None):
     """Each plausible set among `sets`, with its interval for the first term."""
     sites, terms = evidence.estimates.shape
     free = evidence.weights is None and evidence.shared is None
-    level = guaranteed.levels(0.05, sites, terms > 1, True, free)
+    level = guaranteed.split_alpha(0.05, sites, terms > 1, True, free)
     pair_p = {pair: _p(evidence, pair, range(terms)) for pair in combinations(range(sites), 2)}
     covariance = np.diag(evidence.covariances[:, 0, 0])
     values, precisions = evidence.estimates[:, 0], 1 / covariance.diagonal()

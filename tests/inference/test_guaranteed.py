@@ -10,7 +10,7 @@ from scipy.special import chdtri
 
 from rifl.inference import guaranteed
 from rifl.inference.engine import infer
-from rifl.inference.inputs import Assumption, Extras, Majority, SquaredNorm
+from rifl.inference.inputs import Assumption, MajorityRule, Outputs, SquaredNormEstimand
 from tests.inference.consortia import (
     HEADLINE,
     consortium,
@@ -23,7 +23,7 @@ from tests.inference.consortia import (
 )
 
 seeded = settings(max_examples=50)
-WITH_CURVE = Extras(resamples=0, comparators=False)
+WITH_CURVE = Outputs(resamples=0, comparators=False)
 
 
 @st.composite
@@ -72,7 +72,7 @@ def either_rule(request, monkeypatch):
     if request.param == "many sites":
         monkeypatch.setattr(guaranteed, "weight_power", lambda left_out: max(1 - left_out / 4, 0.5))
         monkeypatch.setattr(
-            guaranteed.Plausibility, "_widen", lambda self, upper, lower, size: (upper, lower)
+            guaranteed.PlausibleSets, "_widen", lambda self, upper, lower, size: (upper, lower)
         )
 
 
@@ -109,7 +109,7 @@ def test_a_majority_of_patients_is_that_of_brute_force(evidence, share):
     most = max(3, np.argmax(np.cumsum(np.sort(sizes)) > share * sizes.sum()) + 1)
     found = list(plausible_sets(evidence, sets, pair_size=most))
     members = {site for chosen, *_ in found for site in chosen}
-    assert_matches_and_is_bounded(evidence, found, members, majority=Majority(patients=share))
+    assert_matches_and_is_bounded(evidence, found, members, majority=MajorityRule(patients=share))
 
 
 @pytest.mark.usefixtures("either_rule")
@@ -250,7 +250,7 @@ def test_coverage_of_the_squared_norm(slope, agree_on):
         evidence = consortium(seed, 7, 3, off=3, shift=60)
         return replace(evidence, estimates=evidence.estimates + slope)
 
-    assert coverage(make, 3 * slope**2, 200, target=SquaredNorm(), agree_on=agree_on) > 0.92
+    assert coverage(make, 3 * slope**2, 200, target=SquaredNormEstimand(), agree_on=agree_on) > 0.92
 
 
 def test_coverage_of_a_square_that_one_site_dominates():
@@ -259,7 +259,7 @@ def test_coverage_of_a_square_that_one_site_dominates():
     def make(seed):
         return one_term(np.random.default_rng(seed).normal([2, 2, 9000], errors), errors)
 
-    assert coverage(make, 4, 400, target=SquaredNorm()) > 0.94
+    assert coverage(make, 4, 400, target=SquaredNormEstimand()) > 0.94
 
 
 def test_simultaneous_intervals_cover_together():
@@ -273,7 +273,7 @@ def test_simultaneous_intervals_cover_together():
 
 
 def test_five_hundred_unequal_sites():
-    target = first(consortium(0, 500, 2, off=240, shift=30), Extras(resamples=100))
+    target = first(consortium(0, 500, 2, off=240, shift=30), Outputs(resamples=100))
     assert 0 in target.interval
     assert target.interval.upper - target.interval.lower < 0.6
     assert [standing.plausible for standing in target.sites] == [True] * 260 + [False] * 240

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rifl.inference.engine import infer
-from rifl.inference.inputs import Assumption, Combination, Majority, SquaredNorm
+from rifl.inference.inputs import Assumption, LinearEstimand, MajorityRule, SquaredNormEstimand
 from rifl.results.targets import Target
 from tests.inference.consortia import HEADLINE, consortium, ends, first, one_term
 
@@ -18,14 +18,14 @@ def roster(contributing, ineligible=0, missing=0, **fields):
 @pytest.mark.parametrize(
     ("sites", "majority", "assumed", "required"),
     [
-        ((10, 0, 0), Majority(), 6, 6),
-        ((10, 6, 0), Majority(), 6, 6),
-        ((13, 0, 3), Majority(), 9, 6),
-        ((10, 0, 0), Majority(share=0.7), 7, 7),
-        ((10, 0, 0), Majority(share=0.5), 6, 6),
-        ((9, 4, 2), Majority(share=0.8), 9, 7),
-        ((13, 3, 0), Majority(sites=12), 9, 9),
-        ((7, 9, 0), Majority(sites=12), 4, 4),
+        ((10, 0, 0), MajorityRule(), 6, 6),
+        ((10, 6, 0), MajorityRule(), 6, 6),
+        ((13, 0, 3), MajorityRule(), 9, 6),
+        ((10, 0, 0), MajorityRule(share=0.7), 7, 7),
+        ((10, 0, 0), MajorityRule(share=0.5), 6, 6),
+        ((9, 4, 2), MajorityRule(share=0.8), 9, 7),
+        ((13, 3, 0), MajorityRule(sites=12), 9, 9),
+        ((7, 9, 0), MajorityRule(sites=12), 4, 4),
     ],
 )
 def test_who_counts_towards_the_majority(sites, majority, assumed, required):
@@ -47,14 +47,14 @@ def test_too_few_sites_give_no_interval(sites):
 
 def test_a_silent_site_counts_against_the_share_of_patients():
     evidence = roster(5, missing=1, sizes=np.array([100, 100, 100, 100, 100, np.nan]))
-    assert first(evidence, majority=Majority(patients=0.5)).status == "too_few_sites"
-    counts = first(evidence, majority=Majority(patients=0.5, sizes={"s5": 100})).counts
+    assert first(evidence, majority=MajorityRule(patients=0.5)).status == "too_few_sites"
+    counts = first(evidence, majority=MajorityRule(patients=0.5, sizes={"s5": 100})).counts
     assert (counts.required, counts.patients, counts.required_patients) == (2, 500, 201)
 
 
 def test_few_large_sites_are_a_majority_of_patients():
     evidence = one_term([0, 0, 0, 20, 20, 20, 20], sizes=np.array([900, 900, 900, 50, 50, 50, 50]))
-    by_patients = first(evidence, majority=Majority(patients=0.5))
+    by_patients = first(evidence, majority=MajorityRule(patients=0.5))
     assert 0 in by_patients.interval
     assert by_patients.estimate == pytest.approx(0)
     assert 20 in first(evidence).interval
@@ -115,7 +115,7 @@ def test_a_combination_is_a_coefficient_of_the_transformed_model():
         estimates=evidence.estimates @ change.T,
         covariances=change @ evidence.covariances @ change.T,
     )
-    combined = first(evidence, HEADLINE, target=Combination("contrast", {"x0": 2, "x1": -1}))
+    combined = first(evidence, HEADLINE, target=LinearEstimand("contrast", {"x0": 2, "x1": -1}))
     assert ends(combined.interval) == pytest.approx(ends(first(moved, HEADLINE).interval))
 
 
@@ -124,14 +124,14 @@ def test_a_term_that_a_site_lacks_affects_only_its_own_targets():
     available[0, 1] = False
     evidence = consortium(6, 7, 2, available=available)
     evidence.estimates[0, 1] = evidence.covariances[0, 1, :] = np.nan
-    targets = infer(evidence, ["x0", "x1", SquaredNorm()], Assumption(), 0)
+    targets = infer(evidence, ["x0", "x1", SquaredNormEstimand()], Assumption(), 0)
     assert [(target.status, target.counts.missing) for target in targets] == [("ok", 0), ("ok", 1), ("ok", 1)]
 
 
 def test_the_squared_norm_is_corrected_for_bias_and_never_negative():
     evidence = consortium(7, 5, 3)
     evidence.estimates[:] = 0
-    target = first(evidence, target=SquaredNorm())
+    target = first(evidence, target=SquaredNormEstimand())
     assert [s.estimate for s in target.sites] == pytest.approx(
         -np.trace(evidence.covariances, axis1=1, axis2=2)
     )

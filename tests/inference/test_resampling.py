@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from rifl.inference import cliques, resampling
 from rifl.inference.engine import infer
-from rifl.inference.inputs import Assumption, Extras
+from rifl.inference.inputs import Assumption, Outputs
 from tests.inference.consortia import consortium, first, one_term
 
 
@@ -52,15 +52,15 @@ def as_published(evidence, seed):
     sites, size = len(evidence.sites), len(evidence.sites) // 2 + 1
     statistics = np.array(list(published_statistics(evidence)))
     noisy = statistics + np.random.default_rng(seed).normal(size=(1000, *statistics.shape))
-    dissent = np.zeros((1000, sites, sites))
-    dissent[:, *np.triu_indices(sites, 1)] = np.abs(noisy).max(axis=2)
-    dissent += dissent.transpose(0, 2, 1)
+    dissimilarity = np.zeros((1000, sites, sites))
+    dissimilarity[:, *np.triu_indices(sites, 1)] = np.abs(noisy).max(axis=2)
+    dissimilarity += dissimilarity.transpose(0, 2, 1)
     best = np.min(
-        [dissent[:, *np.ix_(s, s)].max(axis=(1, 2)) for s in combinations(range(sites), size)], axis=0
+        [dissimilarity[:, *np.ix_(s, s)].max(axis=(1, 2)) for s in combinations(range(sites), size)], axis=0
     )
     threshold = -ndtri(0.0025 / (2 * sites * (sites - 1)))
     rho = next(rho for rho in np.arange(0.2, 1.21, 0.025) if np.mean(best <= rho * threshold) >= 0.1)
-    selected = (dissent[best <= rho * threshold] <= rho * threshold).sum(axis=2) >= size
+    selected = (dissimilarity[best <= rho * threshold] <= rho * threshold).sum(axis=2) >= size
     weights = selected / evidence.covariances[:, 0, 0]
     centres = weights @ evidence.estimates[:, 0] / weights.sum(axis=1)
     margins = -ndtri(0.0475 / 2) / np.sqrt(weights.sum(axis=1))
@@ -101,5 +101,5 @@ def test_no_resampled_interval_where_no_rho_keeps_enough():
 
 def test_undecided_resamples_are_kept_and_counted(monkeypatch):
     monkeypatch.setattr(resampling, "node_budget", lambda sites: 1)
-    resampled = first(consortium(4, 40), Extras(resamples=200)).resampled
+    resampled = first(consortium(4, 40), Outputs(resamples=200)).resampled
     assert 0 < resampled.undecided <= resampled.kept

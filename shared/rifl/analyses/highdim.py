@@ -11,7 +11,7 @@ from rifl.analyses.exchange import expect, require, summaries
 from rifl.analyses.steps import Release, Role, Step, Transcript
 from rifl.arrays import Floats
 from rifl.errors import FitError
-from rifl.inference.inputs import Evidence, Extras
+from rifl.inference.inputs import Evidence, Outputs
 from rifl.models.debiasing import debias, shared_bias
 from rifl.models.lasso import fit_lasso
 from rifl.models.sample import Sample
@@ -121,7 +121,7 @@ def conclude(study: Study, roster: Sequence[str], transcript: Transcript, seed: 
             distances=distances,
             shared=np.outer(bias * errors, bias * errors),
         )
-        (target,) = infer(evidence, None, assumption, seed, Extras(resamples=study.resamples))
+        (target,) = infer(evidence, None, assumption, seed, Outputs(resamples=study.resamples))
         kind = "combination" if exchange.is_combination(study, name) else "coefficient"
         targets.append(target.model_copy(update={"kind": kind}))
     return Conclusion(regression.MEASURES[study.model.family], tuple(targets))

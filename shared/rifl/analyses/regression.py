@@ -98,13 +98,13 @@ def conclude(
     roster: Sequence[str],
     transcript: Transcript,
     seed: int,
-    extras: inputs.Extras | None = None,
+    extras: inputs.Outputs | None = None,
 ) -> Conclusion:
     from rifl.inference.engine import infer  # a site never needs it
 
     evidence = gather(study.model, roster, transcript[0] if transcript else {})
-    extras = extras or inputs.Extras(resamples=study.resamples)
-    targets = infer(evidence, estimands(study), assumption(study), seed, extras=extras)
+    extras = extras or inputs.Outputs(resamples=study.resamples)
+    targets = infer(evidence, estimands(study), assumption(study), seed, extras)
     return Conclusion(MEASURES[study.model.family], tuple(targets))
 
 
@@ -140,16 +140,18 @@ def estimands(study: Study) -> list[inputs.Estimand]:
         if isinstance(target, str):
             found.append(target)
         elif isinstance(target, Combination):
-            found.append(inputs.Combination(target.name, target.weights))
+            found.append(inputs.LinearEstimand(target.name, target.weights))
         else:
             found.append(
-                inputs.SquaredNorm(target.name, None if target.squared_norm is True else target.squared_norm)
+                inputs.SquaredNormEstimand(
+                    target.name, None if target.squared_norm is True else target.squared_norm
+                )
             )
     return found
 
 
 def assumption(study: Study) -> inputs.Assumption:
-    majority = inputs.Majority(**study.majority.model_dump())
+    majority = inputs.MajorityRule(**study.majority.model_dump())
     return inputs.Assumption(majority, study.agree_on, study.alpha, study.simultaneous)
 
 

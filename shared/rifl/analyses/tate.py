@@ -15,7 +15,7 @@ from rifl.analyses.exchange import all_of_length, expect, require, summaries
 from rifl.analyses.steps import Release, Role, Step, Transcript
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
-from rifl.inference.inputs import Evidence, Extras
+from rifl.inference.inputs import Evidence, Outputs
 from rifl.models.sample import Sample
 from rifl.models.treatment import augment, describe_target, outcome_models
 from rifl.results.findings import Conclusion
@@ -186,7 +186,7 @@ def _fits(note: TargetMeans, terms: int) -> bool:
 def conclude(study: Study, roster: Sequence[str], transcript: Transcript, seed: int) -> Conclusion:
     from rifl.inference.engine import infer  # a site never needs it
 
-    evidence, extras = gather(study, roster, transcript), Extras(resamples=study.resamples)
+    evidence, extras = gather(study, roster, transcript), Outputs(resamples=study.resamples)
     targets = infer(evidence, None, regression.assumption(study), seed, extras)
     effects = summaries(transcript[-1], TreatmentEffect)
     return Conclusion("difference", targets, {s: e.model_dump(include=OVERLAP) for s, e in effects.items()})

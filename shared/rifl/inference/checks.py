@@ -88,7 +88,8 @@ def check_positive(sites: Sequence[str], what: str, values: Floats) -> None:
 
 
 def check_between_sites(sites: Sequence[str], matrix: Floats) -> None:
-    for site, other in np.argwhere(~(np.abs(matrix) <= LARGEST**2))[:1]:
+    if len(faults := np.argwhere(~(np.abs(matrix) <= LARGEST**2))):
+        site, other = faults[0]
         raise InputError(f"Sites {sites[site]!r} and {sites[other]!r} share a statistic that is not finite.")
 
 

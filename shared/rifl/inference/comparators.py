@@ -1,4 +1,8 @@
-"""What other methods give. None guarantees coverage of the majority's effect."""
+"""What other methods give, from (n,) estimates b_l and variances s_l^2. None guarantees coverage.
+
+Fixed and random effects pool with weights 1 / (s_l^2 + tau^2), where tau^2 is 0 or an estimate. The median
+and voting with the maximum clique (VMC) are the paper's comparators.
+"""
 
 import math
 
@@ -6,9 +10,9 @@ import numpy as np
 from scipy.special import chdtrc, ndtri
 
 from rifl.arrays import Floats, Ints
-from rifl.inference.consortium import Consortium, Estimates
 from rifl.inference.inputs import Evidence
-from rifl.inference.votes import Ballot, distance_z
+from rifl.inference.sites import SiteSummaries, TargetEstimates
+from rifl.inference.votes import PairwiseTests, distance_z
 from rifl.results.targets import Comparator, Heterogeneity, Method
 
 _BOOTSTRAP_DRAWS = 500
@@ -16,10 +20,10 @@ _GRID = np.linspace(0, 1, 65)
 _ZOOMS = 8
 
 
-def compare(estimates: Estimates, ballot: Ballot, seed: int) -> tuple[Comparator, ...]:
+def compare(estimates: TargetEstimates, pairwise: PairwiseTests, seed: int) -> tuple[Comparator, ...]:
     def comparator(method: Method, pooled: tuple[float, float], tau2: float | None = None) -> Comparator:
         estimate, se = pooled
-        lower, upper = normal_interval(estimate, se, ballot.alpha)
+        lower, upper = normal_interval(estimate, se, pairwise.alpha)
         return Comparator(method=method, estimate=estimate, se=se, lower=lower, upper=upper, tau2=tau2)
 
     def random_effects(method: Method, tau2: float) -> Comparator:
@@ -30,7 +34,7 @@ def compare(estimates: Estimates, ballot: Ballot, seed: int) -> tuple[Comparator
         random_effects("dersimonian_laird", dersimonian_laird(estimates.values, estimates.variances)),
         random_effects("reml", reml(estimates.values, estimates.variances)),
         comparator("median", median(estimates, seed)),
-        comparator("vmc", pool_among(estimates, ballot.clique)),
+        comparator("vmc", pool_among(estimates, pairwise.clique)),
     )
 
 
@@ -45,7 +49,7 @@ def pool(values: Floats, variances: Floats) -> tuple[float, float]:
     return float(precisions @ values / precisions.sum()), 1 / math.sqrt(precisions.sum())
 
 
-def pool_among(estimates: Estimates, members: Ints | slice) -> tuple[float, float]:
+def pool_among(estimates: TargetEstimates, members: Ints | slice) -> tuple[float, float]:
     weights = np.zeros(len(estimates.rows))
     weights[members] = 1 / estimates.own_variances[members]
     estimate, se = estimates.pool(weights)
@@ -57,10 +61,10 @@ def vmc(
 ) -> tuple[float, float]:
     """Voting with the maximum clique, on its own: the estimate of one term and its standard error."""
     sites, terms = ([str(index) for index in range(count)] for count in estimates.shape)
-    consortium = Consortium(Evidence(sites, terms, estimates, covariances, sizes=np.asarray(sizes)))
-    target = consortium.estimate(terms[term])
-    model_z = distance_z(consortium, tuple(range(len(terms)))) if len(terms) > 1 else None
-    return pool_among(target, Ballot(target.pair_z, model_z, alpha).clique)
+    summaries = SiteSummaries(Evidence(sites, terms, estimates, covariances, sizes=np.asarray(sizes)))
+    target = summaries.estimate(terms[term])
+    model_z = distance_z(summaries, tuple(range(len(terms)))) if len(terms) > 1 else None
+    return pool_among(target, PairwiseTests(target.pair_z, model_z, alpha).clique)
 
 
 def heterogeneity(values: Floats, variances: Floats) -> Heterogeneity:
@@ -69,25 +73,28 @@ def heterogeneity(values: Floats, variances: Floats) -> Heterogeneity:
 
 
 def cochran_q(values: Floats, variances: Floats) -> float:
+    """Q = sum (b_l - pool)^2 / s_l^2. Cochran (1954), Biometrics 10(1)."""
     gaps = values - values[variances.argmin()]  # so that rounding is not divided by a tiny variance
     return float(((gaps - pool(gaps, variances)[0]) ** 2 / variances).sum())
 
 
 def dersimonian_laird(values: Floats, variances: Floats) -> float:
-    """The moment estimate of the between-site variance."""
+    """tau^2 = max(0, (Q - n + 1) / (sum(w) - sum(w^2) / sum(w))), with w = 1 / s^2.
+
+    DerSimonian and Laird (1986), Controlled Clinical Trials 7(3).
+    """
     precisions = 1 / variances
     running = np.cumsum(precisions)
-    scale = (
-        2 * (precisions[1:] / running[-1]) @ running[:-1]
-    )  # sum(w) - sum(w^2) / sum(w), without cancelling
+    scale = 2 * (precisions[1:] / running[-1]) @ running[:-1]  # the denominator, without cancelling
     return max(0.0, (cochran_q(values, variances) - len(values) + 1) / float(scale))
 
 
 def reml(values: Floats, variances: Floats) -> float:
-    """The between-site variance that maximises the restricted likelihood.
+    """The tau^2 that minimises sum(w (b - mean)^2 - log w) + log sum(w), with w = 1 / (s^2 + tau^2).
 
-    That can have several peaks. A grid on log(1 + tau2 / least variance) finds the highest, and finer
-    grids then find where its slope turns.
+    Restricted maximum likelihood: Viechtbauer (2005), J. Educational and Behavioral Statistics 30(3).
+    The likelihood can have several peaks. A grid on log(1 + tau2 / least variance) finds the highest, and
+    finer grids then find where its slope turns.
     """
     least, gaps = variances.min(), values - values[variances.argmin()]
     low, high = 0.0, math.log1p((2 * np.ptp(values) ** 2 + variances.max()) / least)
@@ -105,7 +112,7 @@ def reml(values: Floats, variances: Floats) -> float:
     return float(least * math.expm1(high))
 
 
-def median(estimates: Estimates, seed: int) -> tuple[float, float]:
+def median(estimates: TargetEstimates, seed: int) -> tuple[float, float]:
     """The median, with a standard error from the parametric bootstrap."""
     random, count = np.random.default_rng(seed), len(estimates.rows)
     draws = np.sqrt(estimates.own_variances) * random.standard_normal((_BOOTSTRAP_DRAWS, count))

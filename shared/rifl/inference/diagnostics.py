@@ -1,4 +1,11 @@
-"""Who differs, and in what. These describe the data; the guarantee rests on none of them."""
+"""Who differs, and in what. These describe the data; the guarantee rests on none of them.
+
+The best-fitting majority is a least trimmed squares fit of a common centre c,
+
+    minimise over S and c:  sum over l in S of  mean over terms j of (t_lj - c_j)^2 / V_l,jj,
+
+by the concentration steps of Rousseeuw and Van Driessen (2006), Data Mining and Knowledge Discovery 12.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -8,41 +15,43 @@ from scipy.special import chdtrc, ndtri
 
 from rifl.arrays import Bools, Floats, Ints
 from rifl.inference.cliques import largest_clique
-from rifl.inference.consortium import Consortium, Estimates
-from rifl.inference.majority import Quota
+from rifl.inference.majority import RequiredMajority
+from rifl.inference.sites import SiteSummaries, TargetEstimates
 
 _CONCENTRATION_STEPS = 10
 _MOST_GROUPS = 10
 
 
-class Profiles:
+class OutlierDiagnostics:
     """The n contributors on the target (column 0) and on the other terms that the majority shares."""
 
     def __init__(
-        self, consortium: Consortium, estimates: Estimates, columns: tuple[int, ...], alpha: float
+        self, summaries: SiteSummaries, estimates: TargetEstimates, columns: tuple[int, ...], alpha: float
     ) -> None:
         others = [
             column for column in columns if estimates.kind != "coefficient" or column not in estimates.columns
         ]
         block = np.ix_(estimates.rows, np.array(others, int))
-        self._names = [estimates.name, *(consortium.terms[column] for column in others)]
-        self._values = np.column_stack([estimates.values, consortium.estimates[block]])
-        self._variances = np.column_stack([estimates.own_variances, consortium.variances[block]])
-        self._given = np.column_stack([np.ones(len(estimates.rows), bool), consortium.available[block]])
+        self._names = [estimates.name, *(summaries.terms[column] for column in others)]
+        self._values = np.column_stack([estimates.values, summaries.estimates[block]])
+        self._variances = np.column_stack([estimates.own_variances, summaries.variances[block]])
+        self._given = np.column_stack([np.ones(len(estimates.rows), bool), summaries.available[block]])
         self._alpha = alpha
         self._threshold = -ndtri(alpha / (2 * self._given.sum()))
 
-    def core(self, quota: Quota) -> Bools:
+    def trimmed(self, required: RequiredMajority) -> Bools:
         """A majority that fits well: from the median, pool the nearest sites until they stay the same."""
-        masses = quota.masses[:, None] * self._given
+        masses = required.masses[:, None] * self._given
         ranks = np.argsort(self._values, axis=0, kind="stable")
         columns = np.arange(ranks.shape[1])
         running = np.cumsum(masses[ranks, columns], axis=0)
         centre = self._values[ranks[(running < running[-1] / 2).sum(axis=0), columns], columns]
         members = np.zeros(len(masses), bool)
         for _ in range(_CONCENTRATION_STEPS):
-            nearest = np.argsort(self._misfit(centre), kind="stable")
-            size = max(quota.sites, int(np.searchsorted(np.cumsum(quota.masses[nearest]), quota.mass)) + 1)
+            nearest = np.argsort(self._mean_squares(centre), kind="stable")
+            size = max(
+                required.sites, int(np.searchsorted(np.cumsum(required.masses[nearest]), required.mass)) + 1
+            )
             if members[nearest[:size]].all():
                 break
             members = np.zeros(len(masses), bool)
@@ -50,9 +59,9 @@ class Profiles:
             centre = self._centre(members)[0]
         return members
 
-    def consensus(self, core: Bools) -> Bools:
-        """The core, with every site that does not depart from it."""
-        return np.asarray(core | (self._departures(core) <= self._threshold).all(axis=1))
+    def reweighted(self, trimmed: Bools) -> Bools:
+        """The trimmed majority, with every site that does not depart from it."""
+        return np.asarray(trimmed | (self._departures(trimmed) <= self._threshold).all(axis=1))
 
     def departs_on(self, members: Bools) -> list[tuple[str, ...]]:
         """For each site, the terms on which it differs from these sites, allowing for all the comparisons."""
@@ -63,9 +72,9 @@ class Profiles:
             tuple(self._names[j] for j in rank[:count]) for rank, count in zip(ranks, counts, strict=True)
         ]
 
-    def terms_at_fault(self, core: Bools) -> tuple[str, ...]:
+    def terms_at_fault(self, trimmed: Bools) -> tuple[str, ...]:
         """The terms on which even the best-fitting majority disagrees; at least the worst of them."""
-        given = self._given & core[:, None]
+        given = self._given & trimmed[:, None]
         precisions = given / self._variances
         q = (precisions * (self._values - _means(self._values, precisions)) ** 2).sum(axis=0)
         p = chdtrc(np.maximum(given.sum(axis=0) - 1, 1), q)
@@ -92,20 +101,20 @@ class Profiles:
         while len(sites) > 1:
             members = np.zeros(len(self._values), bool)
             members[sites] = True
-            sites = sites[np.argsort(self._misfit(self._centre(members)[0])[sites], kind="stable")]
+            sites = sites[np.argsort(self._mean_squares(self._centre(members)[0])[sites], kind="stable")]
             stay = len(sites) - max(1, len(sites) // 10)
             sites, aside = sites[:stay], [*sites[stay:], *aside]
         return np.array([*sites, *aside])
 
     def _centre(self, members: Bools) -> tuple[Floats, Floats]:
         """Each term's pool and its variance."""
-        weights = unswayed((self._given & members[:, None]) / self._variances)
+        weights = capped_at_half((self._given & members[:, None]) / self._variances)
         total = weights.sum(axis=0)
         shares = weights / np.where(total > 0, total, 1)
         variance = np.where(total > 0, (shares**2 * self._variances).sum(axis=0), np.inf)
         return (shares * self._values).sum(axis=0), variance
 
-    def _misfit(self, centre: Floats) -> Floats:
+    def _mean_squares(self, centre: Floats) -> Floats:
         squares = self._given * (self._values - centre) ** 2 / self._variances
         return np.asarray(squares.sum(axis=1) / self._given.sum(axis=1))
 
@@ -114,7 +123,7 @@ class Profiles:
         return np.asarray(self._given * np.abs(self._values - centre) / np.sqrt(self._variances + variance))
 
 
-def unswayed(weights: Floats) -> Floats:
+def capped_at_half(weights: Floats) -> Floats:
     """Down each column, cut the largest weight back to the sum of the others, if there are any."""
     rest = np.sort(weights, axis=0)[:-1].sum(axis=0)
     return np.minimum(weights, np.where(rest > 0, rest, np.inf))

@@ -1,8 +1,11 @@
 """The guaranteed interval: the hull of the pooled intervals of all plausible majorities.
 
-A set of sites is plausible if it passes Cochran's Q on the target, a Wald test on the terms that the
-majority shares, and a Wald test for each of its pairs. docs/methods.md proves the coverage. The hull is
-exact where the search ends within its budget, and an outer bound elsewhere.
+    interval = hull over plausible S, |S| >= h, of  (sum_S w_l b_l +- z sqrt(sum_S w_l^2 s_l^2)) / sum_S w_l
+
+A set S is plausible if it passes Cochran's Q on the target, a Wald test on the terms that the majority
+shares, and a Wald test for each of its pairs. These share the level alpha / 10, and z has the rest, as in
+Berger and Boos (1994), JASA 89(427). docs/methods.md proves the coverage. The hull is exact where the
+search ends within its budget, and an outer bound elsewhere.
 """
 
 import math
@@ -14,11 +17,11 @@ from scipy.special import ndtr, ndtri
 
 from rifl.arrays import Bools, Floats, Ints
 from rifl.inference.cliques import in_some_clique
-from rifl.inference.consortium import Estimates
-from rifl.inference.majority import Quota
-from rifl.inference.relaxation import Problem, relax, tabulate
-from rifl.inference.search import Rule, Sites, search
-from rifl.inference.wald import MOST_PRECISE, NO_VECTORS, VectorTests, chi_square_limits
+from rifl.inference.majority import RequiredMajority
+from rifl.inference.relaxation import RelaxedConstraints, relax, tabulate
+from rifl.inference.search import SetConstraints, SiteColumns, search
+from rifl.inference.sites import TargetEstimates
+from rifl.inference.wald import MOST_PRECISE, NO_WALD_SUMS, VectorTests, chi_square_limits
 
 _SCREENING = 0.1  # of alpha, shared among the tests of a set
 _FEW_SETS = 50_000  # up to 18 sites
@@ -26,34 +29,34 @@ _FULL_WORK = 4e8  # for one end and size, when sets are few
 _TRIAL_WORK = 1e8  # over the number of sites: the same when they are many
 
 
-class Levels(NamedTuple):
+class AlphaSplit(NamedTuple):
     target: float
     vector: float
     pairs: float
     pool: float
 
 
-def levels(alpha: float, sites: int, vector: bool, pairs: bool, free_weights: bool) -> Levels:
+def split_alpha(alpha: float, sites: int, vector: bool, pairs: bool, inverse_variance: bool) -> AlphaSplit:
     """How alpha is spent. A test that does not apply leaves its share to Q on the target.
 
     Among many sites one stray hides in Q, and the search seldom reaches the vector test, so pairs get more.
-    With free weights the test on the target is the sharper joint one, and keeps more for itself.
+    With inverse-variance weights the test on the target is the sharper joint one, and keeps more for itself.
     """
-    screening, crowded = _SCREENING * alpha, min(max(sites - 12, 0) / 24, 1)
-    on_vector = screening * (0.45 - 0.35 * crowded) * vector
-    on_pairs = screening * min(0.05 + 0.4 * crowded, 0.2 if free_weights else 1) * pairs
-    return Levels(screening - on_vector - on_pairs, on_vector, on_pairs, alpha - screening)
+    screening, many = _SCREENING * alpha, min(max(sites - 12, 0) / 24, 1)
+    on_vector = screening * (0.45 - 0.35 * many) if vector else 0.0
+    on_pairs = screening * min(0.05 + 0.4 * many, 0.2 if inverse_variance else 1) if pairs else 0.0
+    return AlphaSplit(screening - on_vector - on_pairs, on_vector, on_pairs, alpha - screening)
 
 
 def weight_power(left_out: int) -> float:
     """Default weights are the precisions to this power, in a set that leaves out so many sites.
 
-    With a wide choice of company, a few large sites that are off carry an inverse-variance pool with them.
+    With many sets to choose from, a few large sites that are off carry an inverse-variance pool with them.
     """
     return 1 - min(max(left_out - 8, 0) / 16, 1) / 2
 
 
-class End(NamedTuple):
+class Endpoint(NamedTuple):
     """An upper end, or a lower end with its sign changed."""
 
     value: float = -math.inf
@@ -66,11 +69,11 @@ class Hull(NamedTuple):
     exact: bool
 
 
-class Plausibility:
+class PlausibleSets:
     """The plausible sets for one target. Inside, the unit is the median standard error."""
 
     def __init__(
-        self, estimates: Estimates, tests: VectorTests | None, calibrated: Bools, alpha: float
+        self, estimates: TargetEstimates, tests: VectorTests | None, calibrated: Bools, alpha: float
     ) -> None:
         self.count = count = len(estimates.rows)
         self._rows = estimates.rows
@@ -81,7 +84,7 @@ class Plausibility:
         self._variances = np.maximum(own, 1 / MOST_PRECISE)
         weights = estimates.weights / np.sort(estimates.weights)[count // 2]
         self._weights = np.minimum(weights, MOST_PRECISE)
-        self._free_weights = estimates.free_weights
+        self._inverse_variance = estimates.inverse_variance
         self._covariance = np.zeros((0, 0))
         self._overlap: Floats | None = None
         self._precisions = 1 / self._variances
@@ -93,8 +96,10 @@ class Plausibility:
         # The far tail in which pairs are tested is trusted only where the vector test is.
         trusted = np.outer(calibrated, calibrated)
         self._pair_p = np.where(trusted, 2 * ndtr(-np.abs(estimates.pair_z)), 1.0)
-        self._vectors = NO_VECTORS
-        self.levels = levels(alpha, count, tests is not None, bool(calibrated.sum() > 1), self._free_weights)
+        self._vectors = NO_WALD_SUMS
+        self.levels = split_alpha(
+            alpha, count, tests is not None, bool(calibrated.sum() > 1), self._inverse_variance
+        )
         if tests is not None:
             on_vector = tests.pair_p[np.ix_(self._rows, self._rows)]
             self._pair_p = np.where(np.isnan(on_vector), self._pair_p, on_vector)
@@ -116,16 +121,16 @@ class Plausibility:
 
     def nested_hulls(self, fewest: int) -> dict[int, Hull]:
         """For each h from `fewest` up, the hull of plausible sets of h or more sites, if there are any."""
-        hulls, ends = {}, (End(), End())
+        hulls, ends = {}, (Endpoint(), Endpoint())
         for size in range(self.count, fewest - 1, -1):
-            ends = self._extend(ends, Quota.of_sites(size, self.count), [size])
+            ends = self._extend(ends, RequiredMajority.of_sites(size, self.count), [size])
             if hull := self._hull(ends):
                 hulls[size] = hull
         return dict(reversed(hulls.items()))
 
-    def hull(self, quota: Quota) -> Hull | None:
-        """The hull of the plausible sets that meet the quota with no site to spare."""
-        return self._hull(self._extend((End(), End()), quota, quota.sizes()))
+    def hull(self, required: RequiredMajority) -> Hull | None:
+        """The hull of the plausible sets that hold the majority with no site to spare."""
+        return self._hull(self._extend((Endpoint(), Endpoint()), required, required.set_sizes()))
 
     def compatible(self, size: int) -> Bools:
         """(n, n): the pairs that may be together in a set of this size."""
@@ -134,14 +139,14 @@ class Plausibility:
         return np.asarray(passing & (self._pair_q <= self._q_limits[size - 1 + self._flattened(size)]))
 
     def passes(self, members: Ints) -> bool:
-        quota = Quota.of_sites(len(members), self.count)
-        sites = self._sites(quota, len(members))
-        return self._search(sites, quota, len(members), members, -math.inf, True, math.inf)[0] > -math.inf
+        required = RequiredMajority.of_sites(len(members), self.count)
+        sites = self._sites(required, len(members))
+        return self._search(sites, required, len(members), members, -math.inf, True, math.inf)[0] > -math.inf
 
-    def possible_members(self, quota: Quota) -> Bools:
-        """False for the sites that are proved to be in no plausible set that just meets the quota."""
-        sizes = quota.sizes()
-        sites = self._sites(quota, sizes[-1])
+    def possible_members(self, required: RequiredMajority) -> Bools:
+        """False for the sites that are proved to be in no plausible set that just holds the majority."""
+        sizes = required.set_sizes()
+        sites = self._sites(required, sizes[-1])
         candidates = self._candidates(sites, sizes)
         possible, few = np.zeros(self.count, bool), _few(len(candidates), sizes)
         for site in candidates[np.argsort(-np.abs(self._values[candidates]), kind="stable")]:
@@ -152,15 +157,15 @@ class Plausibility:
             order = np.append(site, others)
             work = (_FULL_WORK if few else _TRIAL_WORK / self.count) / self.count
             for size in sizes:
-                end, work = self._search(sites, quota, size, order, -math.inf, True, work)
+                end, work = self._search(sites, required, size, order, -math.inf, True, work)
                 if end > -math.inf:
                     possible[self._found[:size]] = True
                     break
             if work < 0:
-                possible[site] = self._relax(sites, quota, sizes, others, -math.inf, site) > -math.inf
+                possible[site] = self._relax(sites, required, sizes, others, -math.inf, site) > -math.inf
         return possible
 
-    def _hull(self, ends: tuple[End, End]) -> Hull | None:
+    def _hull(self, ends: tuple[Endpoint, Endpoint]) -> Hull | None:
         upper, lower = ends
         # Outer bounds that cross prove, as infinite ones do, that no set is left.
         if upper.value < -lower.value:
@@ -168,30 +173,39 @@ class Plausibility:
         origin, unit = self._origin, self._unit
         return Hull(origin - unit * lower.value, origin + unit * upper.value, upper.exact and lower.exact)
 
-    def _extend(self, ends: tuple[End, End], quota: Quota, sizes: Sequence[int]) -> tuple[End, End]:
-        sites = self._sites(quota, sizes[-1])
+    def _extend(
+        self, ends: tuple[Endpoint, Endpoint], required: RequiredMajority, sizes: Sequence[int]
+    ) -> tuple[Endpoint, Endpoint]:
+        sites = self._sites(required, sizes[-1])
         candidates = self._candidates(sites, sizes)
-        if len(candidates) < sizes[0] or quota.masses[candidates].sum() < quota.mass:
+        if len(candidates) < sizes[0] or required.masses[candidates].sum() < required.mass:
             return ends
-        upper = self._raise(ends[0], sites, quota, sizes, candidates)
+        upper = self._raise(ends[0], sites, required, sizes, candidates)
         if upper.value == -math.inf:
             return ends
-        lower = self._raise(ends[1], sites._replace(values=-sites.values), quota, sizes, candidates)
+        lower = self._raise(ends[1], sites._replace(values=-sites.values), required, sizes, candidates)
         if lower.value == -math.inf:
             return ends
         return self._widen(upper, lower, sizes[-1]) if sites.joint else (upper, lower)
 
-    def _widen(self, upper: End, lower: End, size: int) -> tuple[End, End]:
+    def _widen(self, upper: Endpoint, lower: Endpoint, size: int) -> tuple[Endpoint, Endpoint]:
         """A set that barely passes the joint test keeps a sliver. That is poor fit, not precision."""
         length = upper.value + lower.value
         shortest = 2 * self.z / math.sqrt(np.sort(self._precisions)[-size:].sum())
         margin = (shortest - length) / 2 if 0 <= length < shortest else 0.0
-        return End(upper.value + margin, upper.exact), End(lower.value + margin, lower.exact)
+        return Endpoint(upper.value + margin, upper.exact), Endpoint(lower.value + margin, lower.exact)
 
-    def _raise(self, end: End, sites: Sites, quota: Quota, sizes: Sequence[int], candidates: Ints) -> End:
+    def _raise(
+        self,
+        end: Endpoint,
+        sites: SiteColumns,
+        required: RequiredMajority,
+        sizes: Sequence[int],
+        candidates: Ints,
+    ) -> Endpoint:
         """Raise an upper end until it holds every plausible set of these sizes."""
         few = _few(len(candidates), sizes)
-        bound = math.inf if few else self._relax(sites, quota, sizes, candidates, end.value)
+        bound = math.inf if few else self._relax(sites, required, sizes, candidates, end.value)
         if bound <= end.value:
             return end
         guess = bound if bound < math.inf else max(end.value, 0.0)
@@ -199,39 +213,48 @@ class Plausibility:
         best, work = end.value, _FULL_WORK if few else _TRIAL_WORK / self.count
         for size in sizes:
             if work >= 0:
-                best, work = self._search(sites, quota, size, order, best, False, work)
+                best, work = self._search(sites, required, size, order, best, False, work)
         if work >= 0:
-            return End(best) if best > end.value else end
+            return Endpoint(best) if best > end.value else end
         if few:
-            bound = self._relax(sites, quota, sizes, candidates, best)
-        return End(bound, False) if bound > end.value else end
+            bound = self._relax(sites, required, sizes, candidates, best)
+        return Endpoint(bound, False) if bound > end.value else end
 
     def _flattened(self, size: int) -> bool:
         """Flatter weights move the pool away from the mean about which Q is taken, so Q is taken jointly."""
-        return self._free_weights and weight_power(self.count - size) < 1
+        return self._inverse_variance and weight_power(self.count - size) < 1
 
-    def _sites(self, quota: Quota, largest: int) -> Sites:
+    def _sites(self, required: RequiredMajority, largest: int) -> SiteColumns:
         flattened = self._flattened(largest)
         weights = self._weights ** weight_power(self.count - largest) if flattened else self._weights
-        spreads = weights**2 * self._variances
+        weighted_variances = weights**2 * self._variances
         if self._overlap is not None:
-            spreads += weights * self._overlap[:, largest - 1]
-        columns = self._values, self._precisions, weights, spreads, quota.masses
-        return Sites(*columns, self.compatible(largest), self._covariance, self._rows, flattened)
+            weighted_variances += weights * self._overlap[:, largest - 1]
+        columns = self._values, self._precisions, weights, weighted_variances, required.masses
+        return SiteColumns(*columns, self.compatible(largest), self._covariance, self._rows, flattened)
 
-    def _candidates(self, sites: Sites, sizes: Sequence[int]) -> Ints:
+    def _candidates(self, sites: SiteColumns, sizes: Sequence[int]) -> Ints:
         return np.flatnonzero(in_some_clique(sites.compatible, sizes[0]))
 
     def _search(
-        self, sites: Sites, quota: Quota, size: int, order: Ints, floor: float, anchored: bool, work: float
+        self,
+        sites: SiteColumns,
+        required: RequiredMajority,
+        size: int,
+        order: Ints,
+        floor: float,
+        anchored: bool,
+        work: float,
     ) -> tuple[float, float]:
-        rule = Rule(size, quota.sites, quota.mass, self._q_limits[size - 1 + sites.joint], self.z)
+        rule = SetConstraints(
+            size, required.sites, required.mass, self._q_limits[size - 1 + sites.joint], self.z
+        )
         return search(sites, self._vectors, rule, order, floor, anchored, work, self._found)
 
     def _relax(
         self,
-        sites: Sites,
-        quota: Quota,
+        sites: SiteColumns,
+        required: RequiredMajority,
         sizes: Sequence[int],
         among: Ints,
         floor: float,
@@ -248,18 +271,18 @@ class Plausibility:
         # Where sets differ in size, a line above the limits takes their place.
         allowance = (limits[-1] - limits[0]) / max(len(limits) - 1, 1)
         limit = (limits - allowance * np.asarray(sizes)).max()
-        masses = np.sort(quota.masses)
-        least = max(quota.mass, masses[: sizes[0]].sum())
-        most = min(masses[-sizes[-1] :].sum(), max(least + masses[-1], masses[-quota.sites :].sum()))
-        problem = Problem(least, most, limit, allowance, self.z, sites.joint)
+        masses = np.sort(required.masses)
+        least = max(required.mass, masses[: sizes[0]].sum())
+        most = min(masses[-sizes[-1] :].sum(), max(least + masses[-1], masses[-required.sites :].sum()))
+        problem = RelaxedConstraints(least, most, limit, allowance, self.z, sites.joint)
         if anchor is not None:
-            mass, value, precision = quota.masses[anchor], sites.values[anchor], sites.precisions[anchor]
+            mass, value, precision = required.masses[anchor], sites.values[anchor], sites.precisions[anchor]
             if least <= mass:
                 return math.inf
-            problem = Problem(
+            problem = RelaxedConstraints(
                 least - mass, most - mass, limit + allowance, allowance, self.z, False, value, precision
             )
-        if low > high or quota.masses[among].sum() < problem.least_mass:
+        if low > high or required.masses[among].sum() < problem.least_mass:
             return floor
         table = tabulate(*(column[among] for column in sites[:5]))
         return relax(table, problem, low, high, floor)

@@ -38,7 +38,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Combination:
+class LinearEstimand:
     """A weighted sum of terms. A target that is one coefficient is given by the term's name."""
 
     name: str
@@ -46,17 +46,17 @@ class Combination:
 
 
 @dataclass(frozen=True)
-class SquaredNorm:
+class SquaredNormEstimand:
     name: str = "squared norm"
     terms: Sequence[str] | None = None
     """By default, every term."""
 
 
-Estimand = str | Combination | SquaredNorm
+Estimand = str | LinearEstimand | SquaredNormEstimand
 
 
 @dataclass(frozen=True)
-class Majority:
+class MajorityRule:
     """With nothing set, more than half of the eligible sites agree."""
 
     sites: int | None = None
@@ -69,14 +69,14 @@ class Majority:
 
 @dataclass(frozen=True)
 class Assumption:
-    majority: Majority = field(default_factory=Majority)
+    majority: MajorityRule = field(default_factory=MajorityRule)
     agree_on: Literal["model", "target"] | Sequence[str] = "model"
     alpha: float = 0.05
     simultaneous: bool = False
 
 
 @dataclass(frozen=True)
-class Extras:
+class Outputs:
     """What to work out besides the guaranteed interval. Simulations leave out what they do not need."""
 
     resamples: int = 1000

@@ -1,19 +1,19 @@
-"""An outer bound on the upper end, for when there are too many sets to search.
+"""An outer bound on the upper end by Lagrangian relaxation, for when there are too many sets to search.
 
 A set S with Q(S) <= limit has its inverse-variance mean in some cell [m - d, m + d], and there
 
-    sum over S of cost <= limit,    cost = precision ((value - m)^2 - d^2).
+    sum over S of cost <= limit,    cost = ((b - m)^2 - d^2) / s^2.
 
-Its upper end is (sum(weight value) + z sqrt(sum spread)) / sum(weight). For any price >= 0 and any
-tangent > 0, that is at most
+Its upper end is (sum(w b) + z sqrt(sum(w^2 s^2))) / sum(w). For any multiplier >= 0 and any tangent > 0,
+that is at most
 
-    (sum(weight value + z spread / (2 tangent) - price cost) + z tangent / 2 + price limit) / sum(weight),
+    (sum(w b + z w^2 s^2 / (2 tangent) - multiplier cost) + z tangent / 2 + multiplier limit) / sum(w).
 
-a ratio of sums, which repeated selection maximises over all sets of the right mass, fractional ones
-included. Every price and tangent gives a valid bound; the work goes into finding good ones, and into
-halving the cell whose bound is highest.
+The iteration of Dinkelbach (1967), Management Science 13(7), maximises this ratio of sums over all sets of
+the right mass, fractional ones included. Every multiplier and tangent gives a valid bound; the work goes
+into finding good ones, and into halving the cell whose bound is highest.
 
-Under the joint test, the cells hold the end itself, and a cost is precision x (distance to the cell)^2.
+Under the joint test, the cells hold the end itself, and a cost is (distance to the cell)^2 / s^2.
 """
 
 from typing import NamedTuple
@@ -24,18 +24,18 @@ from rifl.arrays import Floats, Ints
 from rifl.compiled import compiled
 
 _CELLS = 160
-_PRICES = 12
+_MULTIPLIERS = 12
 _RATIO_STEPS = 50
 _Q_SLACK = 0.1  # a cell is small enough when it understates Q by no more
 _TOLERANCE = 0.004  # in standard errors of the pool
 
 # The rows of `table`. A set is described by its sums of the first five, and its last score per unit of mass.
-WEIGHT, MOMENT, SPREAD, COST, PRECISION, MASS, VALUE, SCORE = range(8)
+WEIGHT, MOMENT, VARIANCE, COST, PRECISION, MASS, VALUE, SCORE = range(8)
 EDGE = 5
 Sums = tuple[float, float, float, float, float, float]
 
 
-class Problem(NamedTuple):
+class RelaxedConstraints(NamedTuple):
     least_mass: float
     most_mass: float
     limit: float
@@ -48,23 +48,27 @@ class Problem(NamedTuple):
     """Of a site outside the table that every set holds. It counts towards Q alone."""
 
 
-def tabulate(values: Floats, precisions: Floats, weights: Floats, spreads: Floats, masses: Floats) -> Floats:
-    return np.array([weights, weights * values, spreads, values, precisions, masses, values, values])
+def tabulate(
+    values: Floats, precisions: Floats, weights: Floats, weighted_variances: Floats, masses: Floats
+) -> Floats:
+    return np.array(
+        [weights, weights * values, weighted_variances, values, precisions, masses, values, values]
+    )
 
 
 @compiled
-def relax(table: Floats, problem: Problem, low: float, high: float, floor: float) -> float:
+def relax(table: Floats, problem: RelaxedConstraints, low: float, high: float, floor: float) -> float:
     """A bound for the sets whose mean lies from `low` to `high`; `floor` if none can pass it."""
     order = np.arange(table.shape[1])
     tangent = 0.0
     for site in order:
         table[COST, site] = 0.0
-        tangent += table[SPREAD, site] / len(order)
+        tangent += table[VARIANCE, site] / len(order)
     # Without the constraint on Q: the bound that every cell starts from.
     ceiling, tangent = np.inf, np.sqrt(tangent)
     for _ in range(3):
         bound, sums = _maximise(table, problem, order, 0.0, 0.0, tangent, low)
-        ceiling, tangent = min(ceiling, bound), np.sqrt(sums[SPREAD])
+        ceiling, tangent = min(ceiling, bound), np.sqrt(sums[VARIANCE])
 
     centres, radii, bounds, slacks = np.zeros(_CELLS), np.zeros(_CELLS), np.zeros(_CELLS), np.zeros(_CELLS)
     centres[0], radii[0], bounds[0], slacks[0] = (low + high) / 2, (high - low) / 2, ceiling, np.inf
@@ -90,12 +94,12 @@ def relax(table: Floats, problem: Problem, low: float, high: float, floor: float
 
 @compiled
 def _bound_cell(
-    table: Floats, problem: Problem, order: Ints, centre: float, radius: float, floor: float
+    table: Floats, problem: RelaxedConstraints, order: Ints, centre: float, radius: float, floor: float
 ) -> tuple[float, float]:
     """The bound in one cell, and the total precision of the sets that decide it.
 
-    As a function of the price, each set's ratio is a line. The next price is where the line of a set
-    within the limit crosses the line of a set beyond it (Kelley's cutting planes).
+    As a function of the multiplier, each set's ratio is a line. The next multiplier is where the line
+    of a set within the limit crosses the line of a set beyond it (Kelley's cutting planes).
     """
     limit = problem.limit - problem.anchor_precision * ((problem.anchor - centre) ** 2 - radius**2)
     for site in range(len(order)):
@@ -106,29 +110,29 @@ def _bound_cell(
     within = beyond = _select(table, problem, order)
     if within[COST] > limit:
         return -np.inf, 0.0
-    # A site that does not fit even with the cheapest company must not get in as a fraction either.
+    # A site that does not fit even with the cheapest others must not get in as a fraction either.
     for site in range(len(order)):
         if (min(within[EDGE], 0.0) - table[SCORE, site]) * table[MASS, site] > limit - within[COST]:
             table[COST, site] = np.inf
-    bound, price, tangent = np.inf, 0.0, np.sqrt(within[SPREAD])
+    bound, multiplier, tangent = np.inf, 0.0, np.sqrt(within[VARIANCE])
     reached = _end(within, problem.z)
-    for _ in range(_PRICES):
+    for _ in range(_MULTIPLIERS):
         if problem.joint and _end(within, problem.z) >= centre + radius:
-            break  # no price can lower the bound below the cell's own edge
-        ratio, sums = _maximise(table, problem, order, price, limit, tangent, reached)
+            break  # no multiplier can lower the bound below the cell's own edge
+        ratio, sums = _maximise(table, problem, order, multiplier, limit, tangent, reached)
         bound = min(bound, ratio)
         if sums[COST] <= limit:
             within = sums
         else:
             beyond = sums
-        reached, tangent = _end(within, problem.z), np.sqrt(within[SPREAD])
+        reached, tangent = _end(within, problem.z), np.sqrt(within[VARIANCE])
         lead = _end(beyond, problem.z) - reached
         if beyond[COST] > limit and lead > 0:
             rise, fall = (limit - within[COST]) / within[WEIGHT], (beyond[COST] - limit) / beyond[WEIGHT]
-            price = lead / (rise + fall)
-            reached += price * rise
+            multiplier = lead / (rise + fall)
+            reached += multiplier * rise
             mix = (limit - within[COST]) / (beyond[COST] - within[COST])
-            tangent = np.sqrt((1 - mix) * within[SPREAD] + mix * beyond[SPREAD])
+            tangent = np.sqrt((1 - mix) * within[VARIANCE] + mix * beyond[VARIANCE])
         if bound <= floor or bound - reached <= _TOLERANCE * tangent / within[WEIGHT]:
             break
     return bound, max(within[PRECISION], beyond[PRECISION]) + problem.anchor_precision
@@ -136,24 +140,30 @@ def _bound_cell(
 
 @compiled
 def _end(sums: Sums, z: float) -> float:
-    return float((sums[MOMENT] + z * np.sqrt(sums[SPREAD])) / sums[WEIGHT])
+    return float((sums[MOMENT] + z * np.sqrt(sums[VARIANCE])) / sums[WEIGHT])
 
 
 @compiled
 def _maximise(
-    table: Floats, problem: Problem, order: Ints, price: float, limit: float, tangent: float, ratio: float
+    table: Floats,
+    problem: RelaxedConstraints,
+    order: Ints,
+    multiplier: float,
+    limit: float,
+    tangent: float,
+    ratio: float,
 ) -> tuple[float, Sums]:
     """The greatest ratio and its set, by Dinkelbach's iteration; infinite if that does not settle."""
-    slope, constant = problem.z / (2 * tangent), problem.z * tangent / 2 + price * limit
+    slope, constant = problem.z / (2 * tangent), problem.z * tangent / 2 + multiplier * limit
     for step in range(_RATIO_STEPS):
         for site in range(len(order)):
             above = table[MOMENT, site] - ratio * table[WEIGHT, site]
-            score = above + slope * table[SPREAD, site] - price * table[COST, site]
+            score = above + slope * table[VARIANCE, site] - multiplier * table[COST, site]
             table[SCORE, site] = score if table[COST, site] < np.inf else -np.inf
         sums = _select(table, problem, order)
         guess, ratio = (
             ratio,
-            (sums[MOMENT] + slope * sums[SPREAD] - price * sums[COST] + constant) / sums[WEIGHT],
+            (sums[MOMENT] + slope * sums[VARIANCE] - multiplier * sums[COST] + constant) / sums[WEIGHT],
         )
         if step > 0 and ratio <= guess:
             return guess, sums
@@ -161,7 +171,7 @@ def _maximise(
 
 
 @compiled
-def _select(table: Floats, problem: Problem, order: Ints) -> Sums:
+def _select(table: Floats, problem: RelaxedConstraints, order: Ints) -> Sums:
     """Sums over the set of allowed mass with the highest total score; one member may be a fraction.
 
     Quickselect by score per unit of mass. `order` is kept between calls, as it changes little.
@@ -190,13 +200,13 @@ def _select(table: Floats, problem: Problem, order: Ints) -> Sums:
             stop = down
         else:
             start, left = down + 1, left - ahead
-    weight = moment = spread = cost = precision = 0.0
+    weight = moment = sum_variance = cost = precision = 0.0
     for place in range(start + 1):
         site = order[place]
         part = 1.0 if place < start else min(left / table[MASS, site], 1.0)
         weight += part * table[WEIGHT, site]
         moment += part * table[MOMENT, site]
-        spread += part * table[SPREAD, site]
+        sum_variance += part * table[VARIANCE, site]
         cost += part * table[COST, site]
         precision += part * table[PRECISION, site]
-    return weight, moment, spread, cost, precision, table[SCORE, order[start]]
+    return weight, moment, sum_variance, cost, precision, table[SCORE, order[start]]

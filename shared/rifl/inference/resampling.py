@@ -1,4 +1,8 @@
-"""The resampled interval of Guo, Li, Han and Cai, with their tuning.
+"""The paper's resampled interval, with its authors' tuning.
+
+    interval = union over kept resamples m of  pool(V_m) +- z(alpha - nu) SE,    nu = alpha / 20
+
+A resample is kept if its voting matrix has a clique of h sites, and V_m holds the sites with h votes.
 
 The paper adds a normal error to each statistic of each pair, and votes at rho * T. A pair therefore
 votes with a known probability that rises with rho, independently of the other pairs. Comparing one
@@ -15,8 +19,8 @@ from scipy.special import ndtr, ndtri
 from rifl.arrays import Bools, Floats, Ints
 from rifl.compiled import compiled
 from rifl.inference.cliques import NO, UNDECIDED, Bits, decide, degree, fill, node_budget, workspace
-from rifl.inference.consortium import Estimates
-from rifl.inference.votes import Ballot
+from rifl.inference.sites import TargetEstimates
+from rifl.inference.votes import PairwiseTests
 
 RHOS = tuple(step / 40 for step in range(8, 49))  # 0.2, 0.225, ..., 1.2
 _VOTING_SHARE = 1 / 20  # nu / alpha
@@ -39,15 +43,17 @@ class _Kept(NamedTuple):
     undecided: int
 
 
-def resample(estimates: Estimates, ballot: Ballot, size: int, resamples: int, seed: int) -> Resampling | None:
+def resample(
+    estimates: TargetEstimates, pairwise: PairwiseTests, size: int, resamples: int, seed: int
+) -> Resampling | None:
     """None if no rho keeps a tenth of the resamples. `size` is the majority."""
-    nu = ballot.alpha * _VOTING_SHARE
-    threshold, sites = ballot.threshold(nu), len(estimates.rows)
+    nu = pairwise.alpha * _VOTING_SHARE
+    threshold, sites = pairwise.threshold(nu), len(estimates.rows)
     # Sites with few conflicts come first, which tightens the clique search's greedy bound.
-    order = np.argsort(np.minimum(ballot.dissent, threshold).sum(axis=1), kind="stable")
+    order = np.argsort(np.minimum(pairwise.dissimilarity, threshold).sum(axis=1), kind="stable")
     later, earlier = np.nonzero(np.tri(sites, k=-1, dtype=bool))
     statistics = np.abs(
-        [z[order[later], order[earlier]] for z in (ballot.target_z, ballot.model_z) if z is not None]
+        [z[order[later], order[earlier]] for z in (pairwise.target_z, pairwise.model_z) if z is not None]
     )
     key, space = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0], workspace(sites)
 
@@ -76,14 +82,14 @@ def resample(estimates: Estimates, ballot: Ballot, size: int, resamples: int, se
 
     selected = kept.selected[:, np.argsort(order)]
     centres, errors = estimates.pool(selected / estimates.own_variances)
-    margins = -ndtri((ballot.alpha - nu) / 2) * errors
+    margins = -ndtri((pairwise.alpha - nu) / 2) * errors
     lower, upper = float((centres - margins).min()), float((centres + margins).max())
     return Resampling(lower, upper, RHOS[step], selected.mean(axis=0), len(selected), kept.undecided)
 
 
 @compiled
 def _uniform(key: np.uint64, counter: int) -> float:
-    """Output number `counter` of SplitMix64 , in [0, 1)."""
+    """Output number `counter` of SplitMix64, in [0, 1)."""
     bits = key + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -1,4 +1,9 @@
-"""Exact search among the plausible sets of one size, by branch and bound with a fixed budget."""
+"""Exact search among the plausible sets of one size, by branch and bound with a fixed budget.
+
+Over the sets S of that size that pass Cochran's Q, the vector test and their pairs' tests, maximise
+
+    (sum_S w_l b_l + z sqrt(sum_S w_l^2 s_l^2)) / sum_S w_l.
+"""
 
 from typing import NamedTuple
 
@@ -6,19 +11,19 @@ import numpy as np
 
 from rifl.arrays import Bools, Floats, Ints
 from rifl.compiled import compiled
-from rifl.inference.wald import Vectors, eliminate
+from rifl.inference.wald import WaldSums, eliminate
 
 _NODE_WORK = 25  # in multiplications, roughly
 
 
-class Sites(NamedTuple):
+class SiteColumns(NamedTuple):
     """The n contributors. Over a set, pool = sum(weight x value) / sum(weight)."""
 
     values: Floats
     precisions: Floats
     """Cochran's Q with these is the set's Q; for correlated sites, at most its Q."""
     weights: Floats
-    spreads: Floats
+    weighted_variances: Floats
     """Their sum is the variance of sum(weight x value); for correlated sites, at least that."""
     masses: Floats
     compatible: Bools
@@ -26,12 +31,12 @@ class Sites(NamedTuple):
     covariance: Floats
     """(n, n) for correlated sites; else empty."""
     rows: Ints
-    """Their places in `Vectors`."""
+    """Their places in `WaldSums`."""
     joint: bool
     """Whether a set's interval keeps only the values x at which Q, taken about x, is within its limit."""
 
 
-class Rule(NamedTuple):
+class SetConstraints(NamedTuple):
     """Which sets count, and how far each reaches."""
 
     size: int
@@ -44,9 +49,9 @@ class Rule(NamedTuple):
 
 @compiled
 def search(
-    sites: Sites,
-    vectors: Vectors,
-    rule: Rule,
+    sites: SiteColumns,
+    vectors: WaldSums,
+    rule: SetConstraints,
     order: Ints,
     floor: float,
     anchored: bool,
@@ -58,7 +63,7 @@ def search(
     Also returns the work that is left, which is negative if the search was cut short. The set is put in
     `found`. If `anchored`, only sets that hold `order[0]` count, and the first plausible one ends it.
     """
-    values, precisions, weights, spreads, masses, compatible, covariance, rows, joint = sites
+    values, precisions, weights, weighted_variances, masses, compatible, covariance, rows, joint = sites
     count, size, best = len(order), rule.size, floor
     # Running sums over the first `depth` members. Q is updated by Welford's rule, which does not cancel.
     precision, mean, q, weight = (
@@ -67,7 +72,7 @@ def search(
         np.zeros(size + 1),
         np.zeros(size + 1),
     )
-    moment, spread, mass = np.zeros(size + 1), np.zeros(size + 1), np.zeros(size + 1)
+    moment, sum_variance, mass = np.zeros(size + 1), np.zeros(size + 1), np.zeros(size + 1)
     places, members, mass_after = np.zeros(size, np.int64), np.zeros(size, np.int64), np.zeros(count + 1)
     for place in range(count - 1, -1, -1):
         mass_after[place] = mass_after[place + 1] + masses[order[place]]
@@ -75,7 +80,7 @@ def search(
     matrix, gains = np.zeros((side, side)), np.zeros((1 if anchored else count + 1, size + 1))
     tangent = 0.0
     for place in range(min(size, count)):
-        tangent += spreads[order[place]]
+        tangent += weighted_variances[order[place]]
     tangent = np.sqrt(tangent)
     if best > -np.inf:
         _tabulate_gains(sites, order, best, rule.z / (2 * tangent), gains)
@@ -85,9 +90,11 @@ def search(
         work -= _NODE_WORK
         hopeless = count - place < size - depth or mass[depth] + mass_after[place] < rule.mass
         if not hopeless and best > -np.inf:
-            # To beat `best`, sum(weight (value - best)) + z sqrt(spread) must be positive, and
-            # sqrt(spread) <= spread / (2 tangent) + tangent / 2 makes that a sum over members.
-            gain = moment[depth] - best * weight[depth] + rule.z * (spread[depth] / tangent + tangent) / 2
+            # To beat `best`, sum(weight (value - best)) + z sqrt(sum_variance) must be positive, and
+            # sqrt(sum_variance) <= sum_variance / (2 tangent) + tangent / 2 makes that a sum over members.
+            gain = (
+                moment[depth] - best * weight[depth] + rule.z * (sum_variance[depth] / tangent + tangent) / 2
+            )
             hopeless = gain + gains[place, size - depth] <= 0
         if hopeless:
             if depth <= anchored:
@@ -111,13 +118,13 @@ def search(
             weight[depth] + weights[site],
             moment[depth] + weights[site] * values[site],
         )
-        spread[then] = spread[depth] + spreads[site]
+        sum_variance[then] = sum_variance[depth] + weighted_variances[site]
         if fits and then < size:
             depth = then
             continue
 
-        if fits and moment[size] + rule.z * np.sqrt(spread[size]) > best * weight[size]:
-            variance = spread[size]
+        if fits and moment[size] + rule.z * np.sqrt(sum_variance[size]) > best * weight[size]:
+            variance = sum_variance[size]
             fits = _has_none_to_spare(masses, members, mass[size], rule.mass, size == rule.fewest)
             if fits and len(covariance):
                 statistic, variance = _correlated(values, weights, covariance, members, matrix)
@@ -132,7 +139,7 @@ def search(
                 fits = _vectors_agree(vectors, rows, members, matrix)
                 work -= vectors.summands[0].size * (size / 2 + vectors.summands.shape[1] / 6)
             if fits and end > best:
-                best, tangent = end, np.sqrt(spread[size])
+                best, tangent = end, np.sqrt(sum_variance[size])
                 for member in range(size):
                     found[member] = members[member]
                 if anchored:
@@ -145,12 +152,12 @@ def search(
 
 
 @compiled
-def _tabulate_gains(sites: Sites, order: Ints, best: float, slope: float, gains: Floats) -> None:
+def _tabulate_gains(sites: SiteColumns, order: Ints, best: float, slope: float, gains: Floats) -> None:
     """gains[place, k]: the most that k sites from order[place:] can add."""
     count = len(order)
     for place in range(count - 1, -1, -1):
         site = order[place]
-        gain = sites.weights[site] * (sites.values[site] - best) + slope * sites.spreads[site]
+        gain = sites.weights[site] * (sites.values[site] - best) + slope * sites.weighted_variances[site]
         for k in range(1, min(gains.shape[1], count - place + 1)):
             taken = gain + gains[place + 1, k - 1]
             gains[place, k] = taken if k == count - place else max(taken, gains[place + 1, k])
@@ -180,7 +187,7 @@ def _correlated(
 
 
 @compiled
-def _vectors_agree(vectors: Vectors, rows: Ints, members: Ints, matrix: Floats) -> bool:
+def _vectors_agree(vectors: WaldSums, rows: Ints, members: Ints, matrix: Floats) -> bool:
     summands, terms, limits, verdicts = vectors
     side, key, freedom = summands.shape[1], 0, 0
     for site in members:

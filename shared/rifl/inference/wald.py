@@ -1,4 +1,11 @@
-"""Wald tests that sites share a vector of terms. Each site counts on the terms that it gave."""
+"""Wald tests that sites share a vector of terms. Each site counts on the terms that it gave.
+
+With P_l = V_l^-1, the statistic of a set is the multivariate form of Cochran's Q,
+
+    min over theta of sum (t_l - theta)'P_l (t_l - theta) = sum t_l'P_l t_l - u'(sum P_l)^-1 u,
+
+where u = sum P_l t_l. Its degrees of freedom are the terms given, less the terms fitted.
+"""
 
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -10,17 +17,17 @@ from scipy.special import chdtrc, chdtri
 
 from rifl.arrays import Bools, Floats, Ints
 from rifl.compiled import compiled
-from rifl.inference.consortium import Consortium
+from rifl.inference.sites import SiteSummaries
 
-# The headline treats no site as more than this many times as precise as the median site. Overstating a
+# No site counts as more than this many times as precise as the median site. Overstating a
 # variance keeps the guarantee, and this keeps one absurd variance from swamping sums in rounding error.
 MOST_PRECISE = 1e10
 _MOST_WORK = 1e11  # sites^2 x terms^3, past which the pairs alone would take minutes
 _REMEMBERED_SITES = 20
 
 
-class Vectors(NamedTuple):
-    """What the test of a set sums over its members, for each of the consortium's L sites."""
+class WaldSums(NamedTuple):
+    """What the test of a set sums over its members, for each of the L sites."""
 
     summands: Floats
     """(L, d + 1, d + 1): the precision P, bordered by P t and t'P t."""
@@ -32,27 +39,27 @@ class Vectors(NamedTuple):
     """Each set's verdict by its bit mask, 1 or -1, kept for the next target. Empty for many sites."""
 
 
-NO_VECTORS = Vectors(np.zeros((0, 1, 1)), np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int8))
+NO_WALD_SUMS = WaldSums(np.zeros((0, 1, 1)), np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int8))
 
 
 class VectorTests(NamedTuple):
     columns: tuple[int, ...]
-    at_level: Callable[[float], Vectors]
+    at_level: Callable[[float], WaldSums]
     pair_p: Floats
     """(L, L); NaN for a pair with no term in common."""
 
 
-def vector_tests(consortium: Consortium, columns: tuple[int, ...]) -> VectorTests | None:
+def vector_tests(summaries: SiteSummaries, columns: tuple[int, ...]) -> VectorTests | None:
     """None where no such test is calibrated or affordable. Screening on less is always valid."""
-    sites, terms = len(consortium.sites), len(columns)
-    given = consortium.available[:, columns] & consortium.calibrated[:, None]
-    if consortium.distances is not None or given.any(axis=1).sum() < 2 or sites**2 * terms**3 > _MOST_WORK:
+    sites, terms = len(summaries.sites), len(columns)
+    given = summaries.available[:, columns] & summaries.calibrated[:, None]
+    if summaries.distances is not None or given.any(axis=1).sum() < 2 or sites**2 * terms**3 > _MOST_WORK:
         return None
-    estimates = consortium.estimates[:, columns]
-    covariances = consortium.covariances_of(columns)
-    variances = consortium.variances[:, columns]
-    units = np.sqrt(_middle(variances, given))
-    estimates = np.where(given, (estimates - _middle(estimates, given)) / units, 0.0)
+    estimates = summaries.estimates[:, columns]
+    covariances = summaries.covariances_of(columns)
+    variances = summaries.variances[:, columns]
+    units = np.sqrt(_column_medians(variances, given))
+    estimates = np.where(given, (estimates - _column_medians(estimates, given)) / units, 0.0)
     inflation = np.maximum(1, np.where(given, units**2 / variances, 0).max(axis=1) / MOST_PRECISE)
     both = given[:, :, None] & given[:, None, :]
     covariances = np.where(
@@ -66,15 +73,15 @@ def vector_tests(consortium: Consortium, columns: tuple[int, ...]) -> VectorTest
     pair_p = np.where(common > 0, chdtrc(np.maximum(common, 1), statistics), np.nan)
 
     @cache
-    def at_level(level: float) -> Vectors:
+    def at_level(level: float) -> WaldSums:
         verdicts = np.zeros(2**sites if sites <= _REMEMBERED_SITES else 0, np.int8)
         limits = chi_square_limits(level, int(given.sum()))
-        return Vectors(np.ascontiguousarray(summands), given.sum(axis=1), limits, verdicts)
+        return WaldSums(np.ascontiguousarray(summands), given.sum(axis=1), limits, verdicts)
 
     return VectorTests(columns, at_level, pair_p)
 
 
-def _middle(values: Floats, given: Bools) -> Floats:
+def _column_medians(values: Floats, given: Bools) -> Floats:
     """The median of what is given in each column; 1 where nothing is."""
     ranked, count = np.sort(np.where(given, values, np.inf), axis=0), given.sum(axis=0)
     column = np.arange(values.shape[1])

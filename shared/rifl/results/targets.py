@@ -10,8 +10,10 @@ Method = Literal["fixed", "dersimonian_laird", "reml", "median", "vmc"]
 
 
 class Record(BaseModel):
+    """Unknown fields are ignored, so that an older agent can read a newer result."""
+
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+        extra="ignore", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
 
 

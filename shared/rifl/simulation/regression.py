@@ -10,7 +10,7 @@ from rifl.analyses import disclosure, regression, rounds
 from rifl.analyses.steps import Minimums
 from rifl.arrays import Floats
 from rifl.errors import FitError, InputError
-from rifl.inference.inputs import Extras
+from rifl.inference.inputs import Outputs
 from rifl.models.fit import fit
 from rifl.models.sample import Sample
 from rifl.simulation.hospital import Population
@@ -66,7 +66,7 @@ class RegressionDesign:
     def trial(self, rng: np.random.Generator) -> Trial:
         study, samples, seed = self.study, self.draw(rng), int(rng.integers(2**53))
         transcript = rounds.answer_in_memory(study, samples, seed, self.minimums)
-        extras = Extras(
+        extras = Outputs(
             study.resamples * self.comparators, curve=False, comparators=self.comparators, diagnostics=False
         )
         (target,) = regression.conclude(study, list(samples), transcript, seed, extras).targets

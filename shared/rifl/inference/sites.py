@@ -1,4 +1,8 @@
-"""Checked evidence in an order of its own, and the sites' estimates of one target."""
+"""The sites' checked summaries (t_l, V_l), and from them their estimates (b_l, s_l) of one target.
+
+linear target a't    b_l = a't_l              s_l^2 = a'V_l a
+squared norm         b_l = |t_l|^2 - tr V_l   s_l^2 >= 4 theta'V_l theta + 2 tr V_l^2
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ import numpy as np
 from rifl.arrays import Bools, Floats, Ints
 from rifl.errors import InputError
 from rifl.inference import checks
-from rifl.inference.inputs import Combination, Estimand, Evidence, SquaredNorm
+from rifl.inference.inputs import Estimand, Evidence, LinearEstimand, SquaredNormEstimand
 from rifl.results.targets import Kind
 
 # A weight is cut back where weight x variance is this many times the median site's. Otherwise one site
@@ -18,7 +22,7 @@ _WEIGHT_EXCESS = 25.0
 
 
 @dataclass(frozen=True)
-class Estimates:
+class TargetEstimates:
     """The n contributors' estimates of one target."""
 
     name: str
@@ -26,14 +30,14 @@ class Estimates:
     columns: tuple[int, ...]
     """The terms on which the target rests."""
     rows: Ints
-    """Where the contributors stand in the consortium."""
+    """Where the contributors stand in `SiteSummaries`."""
     values: Floats
     own_variances: Floats
     weights: Floats
     shared: Floats | None
     """(n, n), added to diag(own_variances)."""
-    free_weights: bool
-    """Whether `weights` are just the precisions of independent sites, which the headline may flatten."""
+    inverse_variance: bool
+    """Whether `weights` are 1 / s_l^2 of independent sites, which the guaranteed interval may flatten."""
 
     @cached_property
     def variances(self) -> Floats:
@@ -49,7 +53,7 @@ class Estimates:
         return np.asarray(np.subtract.outer(self.values, self.values) / np.sqrt(variances))
 
     def pool(self, weights: Floats) -> tuple[Floats, Floats]:
-        """The weighted mean and its standard error, for each row of weights."""
+        """For (..., n) weights, with a = w / sum(w): the mean a'b and its error sqrt(a'(diag(s^2) + C) a)."""
         shares = weights / weights.sum(axis=-1, keepdims=True)
         variance = shares**2 @ self.own_variances
         if self.shared is not None:
@@ -57,7 +61,7 @@ class Estimates:
         return shares @ self.values, np.sqrt(variance)
 
 
-class Consortium:
+class SiteSummaries:
     """Sites are sorted by what they reported, so that no result depends on the order of arrival.
 
     A term that a site did not give has estimate 0 and variance 1 here, and is masked by `available`.
@@ -121,13 +125,13 @@ class Consortium:
         """The sites that are ineligible for a target on these terms."""
         return np.asarray(self.ineligible[:, columns].any(axis=1))
 
-    def estimate(self, target: Estimand) -> Estimates:
+    def estimate(self, target: Estimand) -> TargetEstimates:
         kind: Kind
-        if isinstance(target, SquaredNorm):
+        if isinstance(target, SquaredNormEstimand):
             kind, terms = "squared_norm", self.terms if target.terms is None else target.terms
         else:
             kind = "coefficient" if isinstance(target, str) else "combination"
-            target = Combination(target, {target: 1.0}) if isinstance(target, str) else target
+            target = LinearEstimand(target, {target: 1.0}) if isinstance(target, str) else target
             terms = [term for term, weight in target.weights.items() if weight != 0]
         columns = self.columns(terms, f"The target {target.name!r}")
         if not columns:
@@ -135,7 +139,7 @@ class Consortium:
         rows = np.flatnonzero(self.available[:, columns].all(axis=1))
         estimates = self.estimates[:, columns][rows]
         covariances = self.covariances_of(columns)[rows]
-        if isinstance(target, SquaredNorm):
+        if isinstance(target, SquaredNormEstimand):
             weights = self._weights(rows, 1 / np.trace(covariances, axis1=1, axis2=2))
             eligible = int((~self.outside_count(columns)).sum())
             partners = np.sort(weights)[: max(eligible // 2 - (eligible - len(rows)), 0)].sum()
@@ -148,11 +152,13 @@ class Consortium:
             weights = self._weights(rows, 1 / variances)
         shared = None
         if self.shared is not None:
-            if isinstance(target, SquaredNorm):
+            if isinstance(target, SquaredNormEstimand):
                 raise InputError("A squared norm needs sites that are independent; choose another target.")
             shared = self.shared[np.ix_(rows, rows)] * loading[0] ** 2
-        free = self.weights is None and shared is None and kind != "squared_norm"
-        return Estimates(target.name, kind, columns, rows, values, variances, weights, shared, free)
+        inverse_variance = self.weights is None and shared is None and kind != "squared_norm"
+        return TargetEstimates(
+            target.name, kind, columns, rows, values, variances, weights, shared, inverse_variance
+        )
 
     def _weights(self, rows: Ints, precisions: Floats) -> Floats:
         if self.weights is None or not len(rows):
