@@ -11,7 +11,7 @@ from glum import GeneralizedLinearRegressor
 from lifelines import CoxPHFitter
 
 from benchmarks.timing import best_of, heading, row, seconds
-from rifl.models.fit import fit
+from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
 
 TERMS = 15
@@ -59,8 +59,8 @@ def peers(family, sample):
 
 def compare(family, n):
     sample, large = simulate(family, n), n > 1000
-    ml = partial(fit, sample, family)
-    default = partial(fit, sample, family, bias_reduced=True, variance=None)
+    ml = partial(FAMILIES[family].fit, sample)
+    default = partial(FAMILIES[family].fit, sample, bias_reduced=True, variance=None)
     ours, times = ml(), {}
     for name, peer in peers(family, sample).items():
         answers = []

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from rifl.analyses import regression, rounds
 from rifl.analyses.steps import Step
 from rifl.errors import FitError, InputError
-from rifl.models.fit import fit
+from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
 from rifl.study.study import Study
 from rifl.wire.outbound import Answer
@@ -62,7 +62,7 @@ def test_rare_terms_are_withheld_from_the_whole_model(family, sizes, omitted):
     summary = release(study(AGE, ARM, family=family), sample)
     assert summary.omitted == omitted
     assert summary.terms == tuple(term for term in ("age", "arm=B", "arm=C") if term not in omitted)
-    assert summary.coef[0] == pytest.approx(fit(sample, family, bias_reduced=True).coef[0])
+    assert summary.coef[0] == pytest.approx(FAMILIES[family].fit(sample, bias_reduced=True).coef[0])
     assert (summary.proportional_hazards_p is not None) == (family == "cox")
 
 

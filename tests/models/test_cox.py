@@ -8,11 +8,12 @@ from scipy.stats import chi2
 from statsmodels.duration.hazard_regression import PHReg
 
 from rifl.errors import FitError
-from rifl.models.cox import Cox
-from rifl.models.fit import fit
+from rifl.models.cox import PartialLikelihood
+from rifl.models.families import FAMILIES
 from rifl.models.newton import maximise
 from rifl.models.sample import Sample
 
+fit = FAMILIES["cox"].fit
 DEFAULT = {"bias_reduced": True, "variance": None}
 
 
@@ -57,8 +58,8 @@ def test_six_rows_with_a_closed_form():
     """Therneau and Grambsch's first test data."""
     x, event, time = np.array([[1, 1, 1, 0, 0, 0], [1, 0, 1, 1, 0, 1], [1, 1, 6, 6, 8, 9]], dtype=float)
     sample = Sample(x[:, None], event, time=time)
-    assert_allclose(fit(sample, "cox", efron=False).coef, np.log((3 + np.sqrt(33)) / 2))
-    assert_allclose(fit(sample, "cox").coef, np.log(np.roots([-1, 0, 23, 30]).max()))
+    assert_allclose(fit(sample, efron=False).coef, np.log((3 + np.sqrt(33)) / 2))
+    assert_allclose(fit(sample).coef, np.log(np.roots([-1, 0, 23, 30]).max()))
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
@@ -66,7 +67,7 @@ def test_six_rows_with_a_closed_form():
 def test_maximum_likelihood_equals_statsmodels(ties, options):
     sample = replace(draw(**options), offset=np.linspace(0, 1, 150))
     model = PHReg(sample.time, sample.x, sample.y, sample.entry, sample.strata, sample.offset, ties=ties)
-    ours, theirs = fit(sample, "cox", efron=ties == "efron"), model.fit()
+    ours, theirs = fit(sample, efron=ties == "efron"), model.fit()
     assert_allclose(ours.coef, theirs.params, rtol=1e-6)
     assert_allclose(ours.cov, theirs.cov_params(), rtol=1e-4)
 
@@ -74,7 +75,7 @@ def test_maximum_likelihood_equals_statsmodels(ties, options):
 @pytest.mark.parametrize("efron", [True, False])
 def test_weights_strata_and_entry_follow_the_definition(efron):
     sample, coef = draw(entry=True, strata=True, weights=True), np.array([0.3, -0.2, 0.01])
-    model = Cox(sample, efron=efron)
+    model = PartialLikelihood(sample, efron=efron)
     point = model.at(coef)
     assert_allclose(
         point.score, approx_fprime(coef, lambda b: textbook_loglik(sample, b, efron), 1e-7), rtol=1e-3
@@ -90,32 +91,28 @@ def test_the_clustered_sandwich_is_the_infinitesimal_jackknife(options):
     sample = replace(draw(weights=True, **options), cluster=np.arange(150) % 20)
 
     def refit(scales):
-        return fit(replace(sample, weights=sample.weights * scales[sample.cluster]), "cox", efron=False).coef
+        return fit(replace(sample, weights=sample.weights * scales[sample.cluster]), efron=False).coef
 
     influence = approx_fprime(np.ones(20), refit, 1e-5)
-    assert_allclose(
-        fit(sample, "cox", efron=False, variance="sandwich").cov, influence @ influence.T, rtol=1e-3
-    )
+    assert_allclose(fit(sample, efron=False, variance="sandwich").cov, influence @ influence.T, rtol=1e-3)
 
 
 def test_efron_residuals_of_six_rows():
     x, event, time = np.array([[1, 1, 1, 0, 0, 0], [1, 0, 1, 1, 0, 1], [1, 1, 6, 6, 8, 9]], dtype=float)
     sample = Sample(x[:, None], event, time=time)
-    model, r = fit(sample, "cox"), np.exp(fit(sample, "cox").coef[0])
+    model, r = fit(sample), np.exp(fit(sample).coef[0])
     # The risk at each step, and the share of it that each row holds; the last death has no rival.
     held = np.array([[r, r, r, 1, 1, 1], [0, 0, r, 1, 1, 1], [0, 0, r / 2, 1 / 2, 1, 1]])
     held /= held.sum(axis=1, keepdims=True)
     died = np.array([[1, 0, 0, 0, 0, 0], [0, 0, 0.5, 0.5, 0, 0], [0, 0, 0.5, 0.5, 0, 0]])
     residuals = ((died - held) * (x - (held @ x)[:, None])).sum(axis=0)
-    assert_allclose(
-        fit(sample, "cox", variance="sandwich").cov, model.cov**2 * (residuals @ residuals), rtol=1e-6
-    )
+    assert_allclose(fit(sample, variance="sandwich").cov, model.cov**2 * (residuals @ residuals), rtol=1e-6)
 
 
 @pytest.mark.parametrize("options", [{}, {"variance": "sandwich"}, DEFAULT])
 def test_splitting_follow_up_changes_nothing(options):
     sample = draw(strata=True)
-    whole, parts = (fit(each, "cox", test_hazards=True, **options) for each in (sample, split(sample, 3)))
+    whole, parts = (fit(each, test_hazards=True, **options) for each in (sample, split(sample, 3)))
     assert_allclose(parts.coef, whole.coef, rtol=1e-6)
     assert_allclose(parts.cov, whole.cov, rtol=1e-5)
     assert_allclose(parts.proportional_hazards_p, whole.proportional_hazards_p, rtol=1e-5)
@@ -124,12 +121,12 @@ def test_splitting_follow_up_changes_nothing(options):
 def test_times_that_differ_by_rounding_are_tied():
     sample = draw()
     noisy = replace(sample, time=sample.time * (1 + 1e-12 * np.random.default_rng(0).random(150)))
-    assert_allclose(fit(noisy, "cox").coef, fit(sample, "cox").coef)
+    assert_allclose(fit(noisy).coef, fit(sample).coef)
 
 
 def test_the_hazards_test_is_the_score_test_of_a_drifting_effect():
     sample = draw(80, tied=False)
-    ours, times = fit(sample, "cox", test_hazards=True), np.sort(sample.time[sample.y > 0])
+    ours, times = fit(sample, test_hazards=True), np.sort(sample.time[sample.y > 0])
     at_risk = sample.time >= times[:, None]
     failed = 1 - np.append(1, np.cumprod(1 - 1 / at_risk.sum(axis=1))[:-1])
     event, row = np.nonzero(at_risk)  # one stratum for each risk set
@@ -145,23 +142,23 @@ def test_a_monotone_likelihood_leaves_the_limit_fit():
     sample.y[sample.x[:, 0] == 1] = 0
     rest = sample.take(np.flatnonzero(sample.x[:, 0] == 0))
     ours, limit = (
-        fit(sample, "cox", variance="sandwich"),
-        fit(replace(rest, x=rest.x[:, 1:]), "cox", variance="sandwich"),
+        fit(sample, variance="sandwich"),
+        fit(replace(rest, x=rest.x[:, 1:]), variance="sandwich"),
     )
     assert ours.separated.tolist() == [True, False, False]
     assert_allclose(ours.coef[1:], limit.coef, rtol=1e-6)
     assert_allclose(ours.cov[1:, 1:], limit.cov, rtol=1e-4)
-    default = fit(sample, "cox", bias_reduced=True, variance="robust")
+    default = fit(sample, bias_reduced=True, variance="robust")
     assert default.estimable.all() and -8 < default.coef[0] < -2 and default.cov[0, 0] > 1
 
 
 @pytest.mark.parametrize("options", [{}, DEFAULT])
 def test_a_column_that_is_constant_within_strata_is_collinear(options):
     sample = draw(strata=True)
-    wider = fit(replace(sample, x=np.column_stack([sample.x, sample.strata * 0.1])), "cox", **options)
+    wider = fit(replace(sample, x=np.column_stack([sample.x, sample.strata * 0.1])), **options)
     assert wider.collinear.tolist() == [False, False, False, True]
-    assert_allclose(wider.coef[:3], fit(sample, "cox", **options).coef, rtol=1e-6)
-    alone = fit(replace(sample, x=sample.strata[:, None] * 0.1), "cox", test_hazards=True, **options)
+    assert_allclose(wider.coef[:3], fit(sample, **options).coef, rtol=1e-6)
+    alone = fit(replace(sample, x=sample.strata[:, None] * 0.1), test_hazards=True, **options)
     assert not alone.estimable.any()
 
 
@@ -170,8 +167,8 @@ def test_the_default_removes_the_bias_that_firth_leaves():
     for _ in range(300):
         x = rng.normal(size=(100, 8))
         sample = Sample(x, np.ones(100), time=rng.exponential(np.exp(-x @ truth)))
-        firth = maximise(Cox(sample, efron=True), firth=True)
-        estimates.append((firth.coef[0], fit(sample, "cox", **DEFAULT).coef[0]))
+        firth = maximise(PartialLikelihood(sample, efron=True), firth=True)
+        estimates.append((firth.coef[0], fit(sample, **DEFAULT).coef[0]))
     firth_bias, default_bias = np.mean(estimates, axis=0) - 1
     assert firth_bias > 0.04 and abs(default_bias) < 0.025
 
@@ -179,9 +176,7 @@ def test_the_default_removes_the_bias_that_firth_leaves():
 def test_an_extreme_value_in_one_stratum_does_not_spill_into_the_others():
     sample = draw(strata=True)
     sample.x[0, 1], sample.time[0], sample.y[0], sample.strata[0] = -150, 0.5, 1, 1  # certain to die first
-    ours, without = (
-        fit(s, "cox", bias_reduced=True, variance="robust") for s in (sample, sample.take(np.s_[1:]))
-    )
+    ours, without = (fit(s, bias_reduced=True, variance="robust") for s in (sample, sample.take(np.s_[1:])))
     assert_allclose(ours.coef, without.coef, rtol=1e-3)
     assert_allclose(ours.cov.diagonal(), without.cov.diagonal(), rtol=1e-3)
 
@@ -194,5 +189,5 @@ def test_refusals():
         (replace(sample, time=sample.time - 2), "invalid_time"),
     ):
         with pytest.raises(FitError) as refusal:
-            fit(broken, "cox")
+            fit(broken)
         assert refusal.value.reason == reason

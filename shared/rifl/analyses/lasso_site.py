@@ -7,7 +7,7 @@ from rifl.analyses.steps import Memory, Step
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
 from rifl.models.debiasing import debias
-from rifl.models.fit import fit
+from rifl.models.families import FAMILIES
 from rifl.models.lasso import Lasso, fit_lasso
 from rifl.models.sample import Sample
 from rifl.study.study import Study
@@ -41,7 +41,7 @@ def fit_for_targets(step: Step, x: Floats, y: Floats) -> Lasso:
     if not 0 < free.sum() <= len(y) / PATIENTS_PER_FREE_TERM:
         return lasso
     slopes = np.where(free, 0, lasso.slopes)
-    again = fit(Sample(x[:, free], y, offset=x @ slopes), model.family, bias_reduced=True)
+    again = FAMILIES[model.family].fit(Sample(x[:, free], y, offset=x @ slopes), bias_reduced=True)
     slopes[free] = again.coef
     return Lasso(again.intercept, slopes, lasso.logistic)
 

@@ -21,7 +21,7 @@ from rifl.arrays import Floats, Ints
 from rifl.errors import FitError
 from rifl.inference.maximin import estimate_gamma
 from rifl.models.debiasing import debias
-from rifl.models.fit import fit
+from rifl.models.families import FAMILIES
 from rifl.models.population import describe_population
 from rifl.models.sample import Sample
 from rifl.results.findings import Conclusion
@@ -72,7 +72,7 @@ def _fit_least_squares(step: Step, sample: Sample) -> Release:
     n = require_size(sample, step.minimums, family="gaussian", terms=len(terms))
     if screen_terms(sample, step.minimums, terms, family="gaussian"):
         raise FitError("rare_terms", "Maximin needs every term, and one rests on too few patients.")
-    fitted = fit(sample, "gaussian", variance="robust")
+    fitted = FAMILIES["gaussian"].fit(sample, variance="robust")
     if not fitted.estimable.all():
         raise FitError("collinear", "Maximin needs every term, and some duplicate one another.")
     loadings, residuals = exchange.target_loadings(study), sample.y - sample.x @ fitted.coef

@@ -9,7 +9,7 @@ from rifl.analyses.steps import Release, Role, Step, Transcript
 from rifl.errors import FitError, InputError
 from rifl.inference import inputs
 from rifl.inference.checks import check_site
-from rifl.models.fit import fit
+from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
 from rifl.results.findings import INELIGIBLE, Conclusion, Measure
 from rifl.study.model import Family, Model
@@ -40,9 +40,8 @@ def answer(step: Step, sample: Sample) -> Release:
     terms = model.terms
     n = disclosure.require_size(sample, minimums, family=model.family, terms=len(terms))
     rare = disclosure.screen_terms(sample, minimums, terms, family=model.family)
-    fitted = fit(
+    fitted = FAMILIES[model.family].fit(
         sample,
-        model.family,
         bias_reduced=model.estimator == "bias_reduced",
         variance=model.variance,
         efron=model.ties == "efron",

@@ -8,7 +8,6 @@ from functools import cache, reduce
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from rifl.arrays import Floats
 
@@ -43,7 +42,9 @@ def _total(parts: Iterable[Sums]) -> Sums:
 
 
 @cache
-def _libraries() -> ThreadpoolController:
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController  # only large fits need it
+
     return ThreadpoolController()
 
 

@@ -20,7 +20,7 @@ def time_ranks(times: Floats) -> Ints:
     return np.asarray(np.concatenate(([1], 1 + np.cumsum(apart)))[position])
 
 
-class Cox:
+class PartialLikelihood:
     """Rows sorted by stratum and time, events first. Each stratum has its own `span` of one clock."""
 
     def __init__(self, sample: Sample, *, efron: bool) -> None:

@@ -1,44 +1,23 @@
 """Generalised linear models with the canonical link."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rifl.arrays import Floats, Ints
-from rifl.errors import FitError
 from rifl.models.blocks import ROWS, Sums, blocks, centre_of, summed
+from rifl.models.family import FitOptions
+from rifl.models.fit import Fit
 from rifl.models.newton import Maximum, Point
+from rifl.models.pilot import from_pilot
 from rifl.models.sample import Sample
+from rifl.models.sandwich import at_least, require_units
 
 LEVERAGE = 1 - 1e-6  # a row or cluster that alone decides a term has leverage 1
 FEW = 20  # expected events, or Gaussian rows, behind a fitted value
-HANDFUL = 6  # set by simulation: it doubles the variance of a group of five
-
-
-def _logistic(eta: Floats) -> tuple[Floats, Floats, Floats]:
-    odds = np.exp(-np.abs(eta))
-    larger = 1 / (1 + odds)
-    mean = 0.5 + np.copysign(larger - 0.5, eta)
-    return np.maximum(eta, 0) - np.log(larger), mean, odds * larger * larger
-
-
-def _poisson(eta: Floats) -> tuple[Floats, Floats, Floats]:
-    mean = np.exp(eta)
-    return mean, mean, mean
-
-
-def _gaussian(eta: Floats) -> tuple[Floats, Floats, Floats]:
-    return eta * eta / 2, eta, np.ones_like(eta)
-
-
-# Each gives the cumulant function and its two derivatives, the mean and the variance.
-CUMULANTS: dict[str, Callable[[Floats], tuple[Floats, Floats, Floats]]] = {
-    "logistic": _logistic,
-    "poisson": _poisson,
-    "risk_ratio": _poisson,  # Zou's modified Poisson regression
-    "gaussian": _gaussian,
-}
+CONSTANT_OUTCOME = "The outcome does not vary. Check its column and event value."
 
 
 class Rows(NamedTuple):
@@ -51,11 +30,13 @@ class Rows(NamedTuple):
     variance: Floats
 
 
-class Glm:
+class Glm(ABC):
     """The likelihood of an intercept and centred columns. It reads `x` in blocks, and never copies it."""
 
-    def __init__(self, sample: Sample, family: str, centre: Floats | None = None) -> None:
-        self.family, self.weights, self.cluster = family, sample.weights, sample.cluster
+    origin, unit = 0.0, 1.0  # of `y`, on the outcome's own scale
+
+    def __init__(self, sample: Sample, centre: Floats | None = None) -> None:
+        self.sample, self.weights, self.cluster = sample, sample.weights, sample.cluster
         self.x, self.y, self.offset = sample.x, sample.y, sample.offset
         self.centre = centre_of(sample.x) if centre is None else centre
         n, p = sample.x.shape
@@ -65,14 +46,46 @@ class Glm:
         self.size = n if self.weights is None else float(self.weights.sum())
         self._begin()
 
+    @abstractmethod
+    def cumulant(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """The cumulant function and its two derivatives, the mean and the variance."""
+
+    @abstractmethod
+    def link(self, mean: float) -> tuple[float, float]:
+        """The linear predictor and the variance at this mean. Refuses a mean that has none."""
+
+    @abstractmethod
+    def half_skew(self, mean: Floats) -> Floats | float:
+        """Half the third cumulant over the second."""
+
+    def dispersion(self, best: Maximum) -> float:
+        return 1.0
+
+    def floor_dispersion(self, pearson: float) -> float:
+        """The dispersion in the floor of a robust variance, given Pearson's estimate."""
+        return 1.0
+
+    def allow_for_tails(self, influence: Floats, leverage: Floats, rank: int) -> None:  # noqa: B027
+        """Inflate, in place, the influence of rows whose variance is poorly estimated."""
+
+    def fit(self, options: FitOptions) -> Fit:
+        best = self._maximise(options.bias_reduced)
+        cov = best.inverse * self.dispersion(best)
+        if options.variance != "model":
+            require_units(self.sample, best)
+            cov, floor = self.sandwich(best, jackknife=options.variance == "robust")
+            cov = at_least(cov, floor, best) if options.variance == "robust" else cov
+        coef, cov = best.coef * self.unit, cov[1:, 1:] * self.unit**2
+        intercept = float(self.origin + coef[0] - coef[1:] @ self.centre)
+        return Fit(coef[1:], cov, best.collinear[1:], best.separated[1:], intercept)
+
+    def _maximise(self, firth: bool) -> Maximum:
+        return from_pilot(self, self.sample, lambda some: type(self)(some, self.centre), firth)
+
     def _begin(self) -> None:
         """Start from the model with no terms."""
-        family = self.family
-        mean = self._mean(self.y)
-        if mean <= 0 or (family == "logistic" and mean >= 1):
-            raise FitError("too_few_events", "The outcome does not vary. Check its column and event value.")
-        self.size *= mean * (1 - mean if family == "logistic" else 1)
-        self.start[0] = np.log(mean / (1 - mean) if family == "logistic" else mean)
+        self.start[0], variance = self.link(self._mean(self.y))
+        self.size *= variance
         if self.offset is not None:
             top = self.offset.max()
             self.start[0] -= top + np.log(self._mean(np.exp(self.offset - top)))
@@ -91,7 +104,7 @@ class Glm:
         y, eta = self.y[rows], coef @ z
         if self.offset is not None:
             eta += self.offset[rows]
-        cumulant, mean, variance = CUMULANTS[self.family](eta)
+        cumulant, mean, variance = self.cumulant(eta)
         if self.weights is None:
             return Rows(z, mean, float(y @ eta - cumulant.sum()), y - mean, variance)
         w = self.weights[rows]
@@ -115,8 +128,7 @@ class Glm:
 
     def penalty_slope(self, coef: Floats, inverse: Floats) -> Floats:
         def part(rows: Rows) -> Sums:
-            skew = 0.5 - rows.mean if self.family == "logistic" else 0.5
-            return (rows.z @ (_leverage(rows, inverse @ rows.z) * skew),)
+            return (rows.z @ (_leverage(rows, inverse @ rows.z) * self.half_skew(rows.mean)),)
 
         return np.asarray(self._summed(coef, part)[0])
 
@@ -133,8 +145,7 @@ class Glm:
             if not jackknife:
                 return _squares(influence, residual), np.zeros_like(inverse), 0.0
             leverage = _leverage(rows, influence)
-            if self.family == "gaussian":  # a handful of patients' variance has the heavy tails of t
-                influence *= np.sqrt(1 + HANDFUL * np.maximum(leverage - 2 * best.rank / n, 0))
+            self.allow_for_tails(influence, leverage, best.rank)
             return (
                 _squares(influence, residual / (1 - LEVERAGE * leverage)),
                 _squares(influence, np.sqrt(np.minimum(FEW * leverage, rows.variance))),
@@ -142,8 +153,7 @@ class Glm:
             )
 
         total, floor, pearson = self._summed(coef, part)
-        dispersion = pearson / (n - best.rank)
-        floor *= {"gaussian": dispersion, "poisson": max(dispersion, 1.0)}.get(self.family, 1.0)
+        floor *= self.floor_dispersion(pearson / (n - best.rank))
         if self.cluster is not None:
             total = self._by_cluster(self.cluster, coef, inverse, jackknife)
         return total, floor
@@ -159,32 +169,6 @@ class Glm:
                 influence[:] = np.linalg.solve(np.eye(len(coef)) - LEVERAGE * inverse @ own, influence)
             total += influence[..., 0].T @ influence[..., 0]
         return total
-
-
-class LeastSquares(Glm):
-    """A Gaussian model of the standardised outcome. It is quadratic, so one pass gives every point."""
-
-    def _begin(self) -> None:
-        y = self.y - (0 if self.offset is None else self.offset)
-        self.origin = float(centre_of(y))
-        y -= self.origin
-        self.unit = float(np.sqrt(self._mean(y * y))) or 1.0
-        y /= self.unit
-        self.y, self.offset = y, None
-        self._first = super().at(self.start)
-
-    def at(self, coef: Floats) -> Point:
-        _, score, information = self._first
-        return Point(float(coef @ (score - information @ coef / 2)), score - information @ coef, information)
-
-    def dispersion(self, coef: Floats, rank: int) -> float:
-        share = 1 - 2 * self.at(coef).loglik / self.size  # of the outcome's squares, left unexplained
-        if share < 1e-4:  # too small to be found by subtraction
-            (squares,) = self._summed(coef, lambda rows: (rows.residual @ (rows.residual / rows.variance),))
-            share = squares / self.size
-        if len(self.y) <= rank or share < 1e-20:
-            raise FitError("collinear", "The terms give the outcome exactly. Check the columns.")
-        return float(share * self.size / (len(self.y) - rank))
 
 
 def _squares(columns: Floats, scale: Floats) -> Floats:

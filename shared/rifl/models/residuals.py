@@ -4,13 +4,13 @@ import numpy as np
 
 from rifl.arrays import Floats, Ints
 from rifl.compiled import compiled
-from rifl.models.cox import Cox
+from rifl.models.cox import PartialLikelihood
 
 
 class Residuals:
     """Sums between rows and events at one fit. They go column by column, so that `x` is never copied."""
 
-    def __init__(self, model: Cox, coef: Floats) -> None:
+    def __init__(self, model: PartialLikelihood, coef: Floats) -> None:
         self.model, self.risk, self.dead = model, model.risk(coef), np.flatnonzero(model.event)
         # One slot opens each stratum, and one follows for each of its event times.
         opening = model.time // model.span * model.span

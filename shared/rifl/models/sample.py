@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from rifl.arrays import Floats, Ints
+import numpy as np
+
+from rifl.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,25 @@ class Sample:
     cluster: Ints | None = None
     patient: Ints | None = None  # set when one patient may have several rows
 
+    @property
+    def patient_codes(self) -> Ints | None:
+        """Whose each row is; None if each is its own patient's. R marks start-stop rows by their cluster."""
+        return self.cluster if self.patient is None and self.entry is not None else self.patient
+
+    def by_patient(self, values: Floats) -> Floats:
+        """Each patient's sum over their rows."""
+        codes = self.patient_codes
+        return values if codes is None else np.asarray(np.bincount(codes, values), float)
+
     def take(self, rows: slice | Ints) -> "Sample":
         return replace(
             self, **{name: part[rows].copy() for name, part in vars(self).items() if part is not None}
         )
+
+
+def upper_of_two(values: Floats) -> Bools | None:
+    """The rows with the greater value, unless there are more than two values."""
+    if len(set(values[:16].tolist())) > 2:
+        return None
+    high = values == values.max()
+    return np.asarray(high) if (high | (values == values.min())).all() else None

@@ -11,7 +11,7 @@ from scipy.special import expit, logsumexp
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
 from rifl.models.blocks import blocks
-from rifl.models.fit import fit
+from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
 
 BALANCE = 1e-9  # how far a weighted mean may miss the target's, in the source's standard deviations
@@ -152,7 +152,7 @@ def _balance(z: Floats) -> Floats:
 
 
 def _regress(x: Floats, y: Floats, family: str, bias_reduced: bool) -> Floats:
-    fitted = fit(Sample(x, y), family, bias_reduced=bias_reduced)
+    fitted = FAMILIES[family].fit(Sample(x, y), bias_reduced=bias_reduced)
     if fitted.collinear.any():
         raise FitError("collinear", "A covariate is constant within an arm, or duplicates others.")
     if fitted.separated.any():

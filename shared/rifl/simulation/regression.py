@@ -11,7 +11,7 @@ from rifl.analyses.steps import Minimums
 from rifl.arrays import Floats
 from rifl.errors import FitError, InputError
 from rifl.inference.inputs import Outputs
-from rifl.models.fit import fit
+from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
 from rifl.simulation.hospital import Population
 from rifl.simulation.trial import Trial
@@ -126,7 +126,7 @@ class RegressionDesign:
         usable = []
         for sample in samples:
             try:
-                fitted = fit(sample, self.population.family)
+                fitted = FAMILIES[self.population.family].fit(sample)
             except FitError:
                 continue
             if fitted.estimable.all():

@@ -1,0 +1,51 @@
+"""Cox regression: the hazard is its stratum's baseline hazard times exp(x'b + offset)."""
+
+import numpy as np
+
+from rifl.arrays import Floats
+from rifl.models.families.logistic import match_risk
+from rifl.models.family import Family, FitOptions
+from rifl.models.fit import Fit
+from rifl.models.pilot import from_pilot
+from rifl.models.sample import Sample
+from rifl.models.sandwich import at_least, require_units
+
+UNBIASED_FROM = 10_000  # events, past which the depletion bias is too small to be worth finding
+
+
+class Cox(Family):
+    name = "cox"
+    title = "Cox proportional-hazards regression"
+    measure = "hazard ratio"
+    outcome = "time_to_event"
+    fixes_variance = True
+
+    def _fit(self, sample: Sample, options: FitOptions) -> Fit:
+        from rifl.models.cox import PartialLikelihood  # these two load Numba
+        from rifl.models.residuals import Residuals
+
+        bias_reduced, variance, efron, test_hazards = options
+        model = PartialLikelihood(sample, efron=efron)
+        best = from_pilot(model, sample, lambda some: PartialLikelihood(some, efron=efron), bias_reduced)
+        estimable = ~(best.collinear | best.separated)
+        p_value = model.proportional_hazards(best.coef, best.inverse, estimable) if test_hazards else None
+        coef, cov = best.coef, best.inverse
+        depleted = bias_reduced and np.count_nonzero(sample.y) < UNBIASED_FROM
+        if depleted or variance != "model":
+            residuals = Residuals(model, best.coef)
+            if depleted:
+                coef = coef - residuals.depletion_bias(best.root, sample.patient)
+            if variance != "model":
+                units = require_units(sample, best)
+                cov = residuals.sandwich(best.inverse, sample.cluster)
+            if variance == "robust":
+                cov = at_least(cov * units / (units - best.rank), best.inverse, best)
+        return Fit(coef, cov, best.collinear, best.separated, proportional_hazards_p=p_value)
+
+    def intercept_for(self, eta: Floats, event_rate: float, *, symmetric: bool) -> float:
+        return match_risk(eta, event_rate, lambda eta: -np.expm1(-np.exp(eta)))
+
+    def draw(self, rng: np.random.Generator, x: Floats, eta: Floats, dispersion: float) -> Sample:
+        """Everyone is followed for one unit of time."""
+        time = rng.exponential(1 / np.exp(eta))
+        return Sample(x, (time < 1).astype(float), time=np.minimum(time, 1))
