@@ -9,7 +9,7 @@ from functools import partial
 from importlib import import_module
 
 from rifl.errors import RiflError, UnreachableError
-from rifl_server.service import course, inbox, results, uploads
+from rifl_server.service import inbox, lifecycle, results, uploads
 from rifl_server.settings import Settings
 from rifl_server.store.database import AUDIT_HEAD, Database
 from rifl_server.worker import Worker
@@ -17,7 +17,7 @@ from rifl_server.worker import Worker
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.2  # how soon another replica's change is seen; this replica's own is seen at once
-SETTLE_SECONDS = 0.1  # a burst of changes is looked at together
+DEBOUNCE_SECONDS = 0.1  # a burst of changes is looked at together
 
 
 class Background:
@@ -26,25 +26,25 @@ class Background:
         self._db, self._settings, self._on_change = db, settings, on_change
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
-        self._wakers = [threading.Event() for _ in range(settings.workers)]
+        self._wake_events = [threading.Event() for _ in range(settings.workers)]
         self._workers: list[Worker] = []
         self._head: object = None
         self._cursors: dict[str, str] = {}
 
     def start(self) -> None:
-        self._workers = [Worker() for _ in self._wakers]
+        self._workers = [Worker() for _ in self._wake_events]
         self._watch()
         self.repeat(self._watch, WATCH_SECONDS, self._db.changed)
-        self.repeat(partial(course.meet_deadlines, self._db), 0.5)
-        self.repeat(partial(uploads.forget_expired, self._db), 60)
-        for index, waker in enumerate(self._wakers):
-            self.repeat(partial(self._analyse, index), 1, waker)
+        self.repeat(partial(lifecycle.enforce_deadlines, self._db), 0.5)
+        self.repeat(partial(uploads.delete_expired, self._db), 60)
+        for index, wake in enumerate(self._wake_events):
+            self.repeat(partial(self._analyse, index), 1, wake)
         # Checking an answer needs this module, and the first study should not wait for it.
         self._spawn(partial(import_module, "rifl.analyses.regression"))
 
     def stop(self) -> None:
         self._stopping.set()
-        for event in (self._db.changed, *self._wakers):
+        for event in (self._db.changed, *self._wake_events):
             event.set()
         for worker in self._workers:
             worker.kill()
@@ -53,22 +53,20 @@ class Background:
         for worker in self._workers:
             worker.close()
 
-    def repeat(
-        self, step: Callable[[], object], seconds: float, waker: threading.Event | None = None
-    ) -> None:
+    def repeat(self, step: Callable[[], object], seconds: float, wake: threading.Event | None = None) -> None:
         """Every so many seconds, and when woken. A fault is logged, and the step tried again."""
 
         def loop() -> None:
             while not self._stopping.is_set():
-                if waker:
-                    waker.clear()
+                if wake:
+                    wake.clear()
                 try:
                     step()
                 except Exception as error:
                     log.error("%s", error, exc_info=not isinstance(error, RiflError))
                     self._stopping.wait(1)
                 if not self._stopping.is_set():
-                    (waker or self._stopping).wait(seconds)
+                    (wake or self._stopping).wait(seconds)
 
         self._spawn(loop)
 
@@ -85,9 +83,9 @@ class Background:
         moved = {key for key, _ in cursors.items() ^ self._cursors.items()}
         self._head, self._cursors = head, cursors
         self._on_change(moved)
-        for waker in self._wakers if pending else ():
-            waker.set()
-        time.sleep(SETTLE_SECONDS)
+        for wake in self._wake_events if pending else ():
+            wake.set()
+        time.sleep(DEBOUNCE_SECONDS)
 
     def _analyse(self, index: int) -> None:
         seconds = self._settings.claim_seconds

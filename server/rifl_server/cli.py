@@ -59,7 +59,7 @@ def run(
 
 @app.command()
 def invite(
-    site: views.Site,
+    site: views.SiteArgument,
     valid_for: views.ValidFor = "7d",
     rekey: views.Rekey = False,
     out: views.InvitationFile = None,
@@ -88,7 +88,7 @@ def sites(as_json: AsJson = False, folder: Dir = None, database: DatabaseUrl = N
 
 
 @app.command()
-def revoke(site: views.Site, folder: Dir = None, database: DatabaseUrl = None) -> None:
+def revoke(site: views.SiteArgument, folder: Dir = None, database: DatabaseUrl = None) -> None:
     """Refuse a site's key from now on."""
     from rifl.wire.api import SiteName
     from rifl_server.service import access, membership
@@ -102,7 +102,7 @@ def revoke(site: views.Site, folder: Dir = None, database: DatabaseUrl = None) -
 def token(
     name: views.Holder,
     out: views.ProfileFile,
-    role: views.Role = "analyst",
+    role: views.RoleOption = "analyst",
     folder: Dir = None,
     database: DatabaseUrl = None,
 ) -> None:
@@ -186,7 +186,7 @@ def carry_in(
 
 
 @app.command()
-def carry_out(site: views.Site, file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None:
+def carry_out(site: views.SiteArgument, file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None:
     """Write a site's tasks, receipts and results to a file, to be carried by hand."""
     from rifl.files import write_private
     from rifl.wire.api import SiteName

@@ -11,9 +11,9 @@ import uvicorn
 
 from rifl.errors import InputError
 from rifl_server import logs, setup
+from rifl_server.app import create_app
 from rifl_server.settings import Settings
 from rifl_server.tls import Tls
-from rifl_server.web.app import create_app
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Replica(uvicorn.Server):
             self.run([self.listener])
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.app.state.waiting.release()
+        self.app.state.long_polls.release()
         dropping = asyncio.create_task(self._drop_idle_connections())
         await super().shutdown(sockets)
         dropping.cancel()

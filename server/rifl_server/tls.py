@@ -20,7 +20,7 @@ class Tls:
     def __init__(self, db: Database, settings: Settings, url: str) -> None:
         self._db, self._settings = db, settings
         self._hosts = sorted({str(urlsplit(url).hostname), "localhost", "127.0.0.1", "::1"})
-        self._edition: tuple[int, float] | None = None
+        self._version: tuple[int, float] | None = None
         self.renew()
         self.context = self._current
         # Each handshake moves to the newest context, so a faulty new file never spoils the one in use.
@@ -32,9 +32,9 @@ class Tls:
             number, authority = tx.execute(
                 select(coordinator.c.certificate_number, coordinator.c.own_authority)
             ).one()
-        edition = (number, time.time() // RENEWAL_SECONDS)
-        if edition != self._edition:
-            self._edition = edition
+        version = (number, time.time() // RENEWAL_SECONDS)
+        if version != self._version:
+            self._version = version
             self._current: ssl.SSLContext = self._load(authority)
 
     def _load(self, authority: str) -> ssl.SSLContext:

@@ -28,20 +28,20 @@ class Job(Message):
     reanalysis: rounds.Reanalysis | None = None
 
 
-class Outcome(Message):
+class JobResult(Message):
     payload: str | None = None
     error: str | None = None
 
 
-def compute(job: Job) -> Outcome:
+def compute(job: Job) -> JobResult:
     try:
         findings = rounds.conclude(job.plan, job.study_hash, job.answers, job.reanalysis)
     except RiflError as error:
-        return Outcome(error=str(error))
+        return JobResult(error=str(error))
     except Exception:
         traceback.print_exc()
-        return Outcome(error="The analysis failed. The operator's log has the cause; the answers are kept.")
-    return Outcome(payload=findings.to_bytes().decode())
+        return JobResult(error="The analysis failed. The operator's log has the cause; the answers are kept.")
+    return JobResult(payload=findings.to_bytes().decode())
 
 
 class Worker:
@@ -55,7 +55,7 @@ class Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def run(self, job: Job, meanwhile: Callable[[], object], every: float) -> Outcome | None:
+    def run(self, job: Job, meanwhile: Callable[[], object], every: float) -> JobResult | None:
         """None if the process died."""
         jobs, outcomes = self._process.stdin, self._process.stdout
         assert jobs and outcomes
@@ -68,7 +68,7 @@ class Worker:
                 while not ready.select(every):
                     meanwhile()
                 if (line := outcomes.readline()).endswith(b"\n"):
-                    outcome = Outcome.model_validate_json(line)
+                    outcome = JobResult.model_validate_json(line)
         finally:
             if outcome is None:  # or the next job could be given this one's outcome
                 self.close()

@@ -172,7 +172,7 @@ class Client:
             "POST", "/v1/sites/revoke", api.SiteName.parse({"site": site}, "The name"), repeatable=True
         )
 
-    def create_token(self, name: str, role: api.Role = "analyst") -> api.NewToken:
+    def create_token(self, name: str, role: api.UserRole = "analyst") -> api.NewToken:
         request = api.TokenRequest.parse({"name": name, "role": role}, "The token")
         return self._call(api.NewToken, "POST", "/v1/tokens", request)
 

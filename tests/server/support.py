@@ -75,7 +75,7 @@ class Site:
 
     def request(self, method, path, body=b""):
         request = httpx.Request(method, self.coordinator.url + path, content=body)
-        http.sign_request(http.Request(method, str(request.url), request.headers), body, self.key)
+        http.sign_request(http.RawRequest(method, str(request.url), request.headers), body, self.key)
         return request
 
     def upload_request(self, envelope):

@@ -8,7 +8,7 @@ from rifl.errors import RefusedError, TrustError
 from rifl.results.findings import SiteCopy
 from rifl.verification import verify
 from rifl.wire import keys
-from rifl.wire.http import Claim
+from rifl.wire.http import RequestSignature
 from rifl.wire.messages import Parcel, Task
 from rifl.wire.outbound import Enrolment, KeyChange
 from rifl_server.service import identity, inbox, uploads
@@ -166,6 +166,9 @@ def test_a_replaced_key_cannot_rotate_itself_back_in_within_one_batch(hub):
     old = Site(hub).enrol()
     new = Site(hub, old.name)
     sent = {new: new.enrolment(rekey=True), old: key_change(old, keys.Key())}
-    batch = [uploads.SignedRequest(Claim(s.key.public, "0" * 32, int(time.time())), sent[s]) for s in sent]
+    batch = [
+        uploads.SignedRequest(RequestSignature(s.key.public, "0" * 32, int(time.time())), sent[s])
+        for s in sent
+    ]
     assert isinstance(uploads.receive(hub.db, batch)[1], TrustError)
     assert new.inbox().site_key == new.key.public

@@ -28,7 +28,7 @@ def test_replicas_share_nonces_sessions_and_news(tmp_path, database):
             polled = pool.submit(
                 two.send, site.request("GET", f"{INBOX_PATH}?after={site.inbox().cursor}&wait=25")
             )
-            until(lambda: two.replica.app.state.waiting.topics)
+            until(lambda: two.replica.app.state.long_polls.topics)
             one.open_study(sites)
             assert len(Inbox.model_validate_json(polled.result().content).tasks) == 1
 
@@ -65,7 +65,7 @@ def test_a_wait_outlasts_a_restart(tmp_path, monkeypatch):
         study = first.answered_study(first.sites(3))
         client, pool = Client(first.profile, trust_env=False), ThreadPoolExecutor(1)
         waited = pool.submit(client.wait, study.id, timeout=120)
-        until(lambda: first.replica.app.state.waiting.topics)
+        until(lambda: first.replica.app.state.long_polls.topics)
     with Threaded(tmp_path, port=first.port) as second, client, pool:
         second.analyse()
         assert waited.result().run.id == study.id

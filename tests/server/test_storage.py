@@ -19,7 +19,7 @@ from rifl_server.settings import Settings
 from rifl_server.store.backup import back_up
 from rifl_server.store.database import REVISION, revision
 from rifl_server.store.tables import audit, metadata
-from rifl_server.worker import Outcome, compute
+from rifl_server.worker import JobResult, compute
 from tests.server.support import Threaded
 
 
@@ -71,7 +71,7 @@ def test_a_lapsed_claim_is_taken_over_and_the_result_published_once(hub):
     assert results.claim(hub.db, 60) is None
     results.finish(hub.db, successor, compute(successor.job))
     published = hub.client.result(study.id)
-    results.finish(hub.db, slow, Outcome(error="too late"))
+    results.finish(hub.db, slow, JobResult(error="too late"))
     assert hub.client.result(study.id) == published
     assert [entry.action for entry in hub.audit() if entry.subject == study.id][-2:] == [
         "round.closed",

@@ -254,7 +254,7 @@ def test_a_waiting_poll_returns_when_its_own_inbox_changes(hub):
     assert site.poll(cursor).status_code == 204
     with ThreadPoolExecutor(1) as pool:
         polled = pool.submit(site.poll, cursor, wait=25)
-        until(lambda: hub.replica.app.state.waiting.topics)
+        until(lambda: hub.replica.app.state.long_polls.topics)
         hub.open_study(others)
         study = hub.open_study([site, *others])
         (task,) = Inbox.model_validate_json(polled.result().content).tasks

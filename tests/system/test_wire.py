@@ -37,7 +37,7 @@ def altered(envelope, old, new):
 
 def resigned(sent, body, key):
     headers = httpx.Headers({"content-type": "application/json"})
-    http.sign_request(http.Request(sent.method, sent.url, headers), body, key)
+    http.sign_request(http.RawRequest(sent.method, sent.url, headers), body, key)
     return replace(sent, headers=dict(headers), body=body)
 
 

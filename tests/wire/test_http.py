@@ -13,13 +13,13 @@ URL = "https://coordinator.example/v1/site/answers"
 
 
 def signed():
-    request = http.Request("POST", URL, httpx.Headers())
+    request = http.RawRequest("POST", URL, httpx.Headers())
     http.sign_request(request, b"body", KEY)
     return request
 
 
 def signed_by_hand(**options):
-    request = http.Request("POST", URL, httpx.Headers({http.PROTOCOL_HEADER: "1"}))
+    request = http.RawRequest("POST", URL, httpx.Headers({http.PROTOCOL_HEADER: "1"}))
     resolver = MappingKeyResolver(public_keys={}, private_keys={KEY.public: KEY.private})
     usual = {"nonce": "0" * 32, "covered_component_ids": http.COVERED, "body": b"body"}
     signer = HTTPMessageSigner(signature_algorithm=algorithms.ED25519, key_resolver=resolver)
@@ -38,7 +38,7 @@ def test_each_request_names_its_key_and_a_new_nonce():
 )
 def test_method_address_and_body_are_covered(method, url, body):
     with pytest.raises(TrustError):
-        http.verify_request(http.Request(method, url, signed().headers), body)
+        http.verify_request(http.RawRequest(method, url, signed().headers), body)
 
 
 @pytest.mark.parametrize("options", [{"nonce": None}, {"covered_component_ids": ["@method"]}])

@@ -18,44 +18,44 @@ router = APIRouter()
 
 
 @router.get("/sites")
-def list_sites(request: Request, db: Db, visitor: SignedIn) -> Response:
-    return _sites_page(request, db, visitor)
+def list_sites(request: Request, db: Db, session: SignedIn) -> Response:
+    return _sites_page(request, db, session)
 
 
 @router.post("/sites")
-def invite(request: Request, db: Db, visitor: SignedIn, form: Submitted) -> Response:
-    visitor.actor.require("operator")
+def invite(request: Request, db: Db, session: SignedIn, form: Submitted) -> Response:
+    session.actor.require("operator")
     try:
-        invitation = membership.invite(db, visitor.actor, InvitationRequest.parse(form, "The invitation"))
+        invitation = membership.invite(db, session.actor, InvitationRequest.parse(form, "The invitation"))
     except (InputError, RefusedError) as error:
-        return _sites_page(request, db, visitor, error=error, typed=form.get("site", ""))
-    return _sites_page(request, db, visitor, invitation)
+        return _sites_page(request, db, session, error=error, typed=form.get("site", ""))
+    return _sites_page(request, db, session, invitation)
 
 
 @router.post("/sites/revoke")
-def revoke(db: Db, visitor: SignedIn, form: Submitted) -> Response:
-    membership.revoke_site(db, visitor.actor, SiteName.parse(form, "The site").site)
+def revoke(db: Db, session: SignedIn, form: Submitted) -> Response:
+    membership.revoke_site(db, session.actor, SiteName.parse(form, "The site").site)
     return redirect("/sites")
 
 
 @router.post("/invitations/{invitation_id}/withdraw")
-def withdraw(db: Db, visitor: SignedIn, _: Submitted, invitation_id: Id) -> Response:
-    membership.withdraw_invitation(db, visitor.actor, invitation_id)
+def withdraw(db: Db, session: SignedIn, _: Submitted, invitation_id: Id) -> Response:
+    membership.withdraw_invitation(db, session.actor, invitation_id)
     return redirect("/sites")
 
 
 @router.get("/audit")
 def audit_log(
-    request: Request, db: Db, visitor: SignedIn, before: Annotated[int, Query(ge=1, le=_NEWEST)] = _NEWEST
+    request: Request, db: Db, session: SignedIn, before: Annotated[int, Query(ge=1, le=_NEWEST)] = _NEWEST
 ) -> Response:
-    entries = access.audit_log(db, visitor.actor, before=before, limit=_AUDIT_PAGE)
+    entries = access.audit_log(db, session.actor, before=before, limit=_AUDIT_PAGE)
     return render(request, "audit.html", entries=entries, newest=before == _NEWEST)
 
 
 def _sites_page(
     request: Request,
     db: Db,
-    visitor: SignedIn,
+    session: SignedIn,
     invitation: NewInvitation | None = None,
     error: InputError | RefusedError | None = None,
     typed: str = "",
@@ -65,7 +65,7 @@ def _sites_page(
         "sites.html",
         status_of(error) if error else 200,
         sites=membership.list_sites(db),
-        invitations=membership.list_invitations(db, visitor.actor) if visitor.actor.may("operator") else [],
+        invitations=membership.list_invitations(db, session.actor) if session.actor.may("operator") else [],
         invitation=invitation,
         error=error and str(error),
         typed=typed,

@@ -19,9 +19,9 @@ _UNITS = {"day": 86400, "hour": 3600, "minute": 60}
 
 
 def render(request: Request, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
-    visitor = getattr(request.state, "visitor", None)
+    session = getattr(request.state, "session", None)
     page = _templates().get_template(template)
-    return HTMLResponse(page.render(context, visitor=visitor, path=request.url.path), status)
+    return HTMLResponse(page.render(context, session=session, path=request.url.path), status)
 
 
 def redirect(path: str) -> RedirectResponse:

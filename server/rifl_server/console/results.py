@@ -10,7 +10,7 @@ from rifl_server.console.pages import render
 from rifl_server.console.sessions import SignedIn
 from rifl_server.service import results, studies
 from rifl_server.service.access import digest
-from rifl_server.service.course import PUBLISHED
+from rifl_server.service.lifecycle import PUBLISHED
 from rifl_server.web.routing import Db
 
 router = APIRouter(prefix="/studies/{study_id}")

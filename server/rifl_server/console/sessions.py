@@ -13,7 +13,7 @@ from rifl.wire.api import Profile
 from rifl_server.console.pages import redirect, render
 from rifl_server.service import access
 from rifl_server.service.access import Actor
-from rifl_server.web import guards
+from rifl_server.web import rate_limit
 from rifl_server.web.routing import Db
 
 COOKIE = "__Host-rifl-session"  # the prefix stops other hosts and plain HTTP from setting it
@@ -29,23 +29,23 @@ class SignedOutError(Exception):
 
 
 @dataclass(frozen=True)
-class Visitor:
+class Session:
     actor: Actor
     form_token: str
     """Every form returns it. It follows from the session's secret, which no other site can read."""
 
 
-def _visitor(request: Request, db: Db) -> Visitor:
+def _session(request: Request, db: Db) -> Session:
     secret = request.cookies.get(COOKIE)
     if not secret or not (actor := access.signed_in(db, secret)):
         raise SignedOutError
     request.state.caller = actor.name
-    request.app.state.requests.spend(actor.token_id)
-    request.state.visitor = visitor = Visitor(actor, hmac.digest(secret.encode(), b"form", "sha256").hex())
-    return visitor
+    request.app.state.requests.hit(actor.token_id)
+    request.state.session = session = Session(actor, hmac.digest(secret.encode(), b"form", "sha256").hex())
+    return session
 
 
-SignedIn = Annotated[Visitor, Depends(_visitor)]
+SignedIn = Annotated[Session, Depends(_session)]
 
 
 async def _fields(request: Request, most_bytes: int) -> dict[str, str]:
@@ -58,9 +58,9 @@ async def _fields(request: Request, most_bytes: int) -> dict[str, str]:
     return {name: value for name, value in form.items() if isinstance(value, str)}
 
 
-async def _submitted(request: Request, visitor: SignedIn) -> dict[str, str]:
+async def _submitted(request: Request, session: SignedIn) -> dict[str, str]:
     fields = await _fields(request, limits.BODY_BYTES)
-    if not hmac.compare_digest(fields.pop("form_token", "").encode(), visitor.form_token.encode()):
+    if not hmac.compare_digest(fields.pop("form_token", "").encode(), session.form_token.encode()):
         raise RefusedError("This form is from an earlier session. Reload the page and send it again.", 403)
     return fields
 
@@ -84,7 +84,7 @@ def sign_in(request: Request, db: Db, form: Annotated[dict[str, str], Depends(_c
         token = Profile.parse(given, "The profile").token if given.startswith("{") else given
         secret = access.sign_in(db, token)
     except (RefusedError, InputError):
-        request.app.state.failures.check(guards.address(request.scope))
+        request.app.state.failures.check(rate_limit.address(request.scope))
         cause = "This token is wrong or revoked. Check it, or ask the operator for a new one."
         return render(request, "sign_in.html", 401, then=then, error=cause)
     response = redirect(then if _OWN_PAGE.fullmatch(then) else "/")

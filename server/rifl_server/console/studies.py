@@ -23,26 +23,26 @@ def list_studies(request: Request, db: Db, _: SignedIn, before: StudyId | None =
 
 
 @router.get("/studies/new")
-def new_study(request: Request, visitor: SignedIn) -> Response:
-    visitor.actor.require("analyst")
+def new_study(request: Request, session: SignedIn) -> Response:
+    session.actor.require("analyst")
     return render(request, "new_study.html", text="", error=None)
 
 
 @router.post("/studies/new")
-def create_study(request: Request, db: Db, visitor: SignedIn, form: Submitted) -> Response:
-    visitor.actor.require("analyst")
+def create_study(request: Request, db: Db, session: SignedIn, form: Submitted) -> Response:
+    session.actor.require("analyst")
     text = form.get("text", "").removeprefix("\ufeff").replace("\r\n", "\n")
     try:
-        study, _ = studies.create(db, visitor.actor, Study.from_text(text))
+        study, _ = studies.create(db, session.actor, Study.from_text(text))
     except (InputError, RefusedError) as error:
         return render(request, "new_study.html", status_of(error), text=text, error=str(error))
     return redirect(f"/studies/{study.id}")
 
 
 @router.get("/studies/{study_id}")
-def show_study(request: Request, db: Db, visitor: SignedIn, study_id: StudyId) -> Response:
+def show_study(request: Request, db: Db, session: SignedIn, study_id: StudyId) -> Response:
     study = studies.status(db, study_id)
-    actor = visitor.actor
+    actor = session.actor
     return render(
         request,
         "study.html",
@@ -53,18 +53,18 @@ def show_study(request: Request, db: Db, visitor: SignedIn, study_id: StudyId) -
 
 
 @router.post("/studies/{study_id}/close")
-def close_round(db: Db, visitor: SignedIn, _: Submitted, study_id: StudyId) -> Response:
-    studies.close(db, visitor.actor, study_id)
+def close_round(db: Db, session: SignedIn, _: Submitted, study_id: StudyId) -> Response:
+    studies.close(db, session.actor, study_id)
     return redirect(f"/studies/{study_id}")
 
 
 @router.post("/studies/{study_id}/extend")
-def extend_round(db: Db, visitor: SignedIn, form: Submitted, study_id: StudyId) -> Response:
-    studies.extend(db, visitor.actor, study_id, Extension.parse(form, "The extension"))
+def extend_round(db: Db, session: SignedIn, form: Submitted, study_id: StudyId) -> Response:
+    studies.extend(db, session.actor, study_id, Extension.parse(form, "The extension"))
     return redirect(f"/studies/{study_id}")
 
 
 @router.post("/studies/{study_id}/cancel")
-def cancel_study(db: Db, visitor: SignedIn, _: Submitted, study_id: StudyId) -> Response:
-    studies.cancel(db, visitor.actor, study_id)
+def cancel_study(db: Db, session: SignedIn, _: Submitted, study_id: StudyId) -> Response:
+    studies.cancel(db, session.actor, study_id)
     return redirect(f"/studies/{study_id}")

@@ -1,4 +1,4 @@
-"""People: their roles, tokens and browser sessions, and the audit log of what they did."""
+"""Users: their roles, tokens and browser sessions, and the audit log of what they did."""
 
 import hashlib
 import secrets
@@ -9,7 +9,7 @@ from typing import get_args
 from sqlalchemy import bindparam, select
 
 from rifl.errors import RefusedError
-from rifl.wire.api import PAGE_SIZE, AuditEntry, NewToken, Profile, Role, TokenInfo, TokenRequest
+from rifl.wire.api import PAGE_SIZE, AuditEntry, NewToken, Profile, TokenInfo, TokenRequest, UserRole
 from rifl_server.service import identity
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import audit, sessions, tokens
@@ -23,13 +23,13 @@ _HOLDER = _HOLDERS.where(tokens.c.digest == bindparam("digest"))
 @dataclass(frozen=True)
 class Actor:
     name: str
-    role: Role
+    role: UserRole
     token_id: str = ""
 
-    def may(self, role: Role) -> bool:
-        return get_args(Role).index(self.role) >= get_args(Role).index(role)
+    def may(self, role: UserRole) -> bool:
+        return get_args(UserRole).index(self.role) >= get_args(UserRole).index(role)
 
-    def require(self, role: Role) -> None:
+    def require(self, role: UserRole) -> None:
         if not self.may(role):
             raise RefusedError(f"This needs the {role} role; yours is {self.role}. Ask the operator.", 403)
 

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from rifl.wire import keys
 from rifl.wire.documents import Document, Envelope
 from rifl_server import certificates
-from rifl_server.service.course import new_cursor
+from rifl_server.service.lifecycle import new_cursor
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import coordinator, sites
 
@@ -31,7 +31,7 @@ def signer(tx: Transaction) -> Signer:
         links = tuple(map(Envelope.model_validate_json, chain.splitlines()))
         return Signer(keys.Key.from_pem(pem.encode()), links)
 
-    return tx.remember(("signer", chain), load)
+    return tx.cached(("signer", chain), load)
 
 
 def contact(tx: Transaction) -> dict[str, str | None]:

@@ -15,11 +15,11 @@ from rifl.results.findings import Findings
 from rifl.wire import keys
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Delivery, Inbox, Plan, Task
-from rifl_server.service import course, identity, results
+from rifl_server.service import identity, lifecycle, results
 from rifl_server.service.access import digest
 from rifl_server.service.membership import ENROLLED, trusted_keys
 from rifl_server.store.database import Database, Transaction
-from rifl_server.store.tables import members, seats, sites, studies
+from rifl_server.store.tables import assignments, members, sites, studies
 
 FULL_BYTES = limits.INBOX_BYTES // 8  # what does not fit follows once the site has dealt with the rest
 
@@ -67,8 +67,10 @@ def _inboxes(tx: Transaction, owners: dict[str, Row[Any]]) -> dict[str, Inbox]:
             shared = (delivery.bundle.result, *delivery.bundle.answers) if delivery.bundle else ()
             sizes[site] += sum(len(envelope.payload) for envelope in (delivery.site_copy, *shared))
 
-    asked = select(seats.c.site, studies.c.id, studies.c.round, studies.c.deadline).join_from(seats, studies)
-    asked = asked.where(course.WAITING, seats.c.site.in_(owners)).order_by(studies.c.number)
+    asked = select(assignments.c.site, studies.c.id, studies.c.round, studies.c.deadline).join_from(
+        assignments, studies
+    )
+    asked = asked.where(lifecycle.WAITING, assignments.c.site.in_(owners)).order_by(studies.c.number)
     for site, study_id, round, deadline in tx.execute(asked).all():
         if not tasks[site] or sizes[site] < FULL_BYTES:
             tasks[site].append(task := _task(tx, signer, study_id, round, deadline))
@@ -88,40 +90,42 @@ def _inboxes(tx: Transaction, owners: dict[str, Row[Any]]) -> dict[str, Inbox]:
 
 def _receipts(tx: Transaction, site: str) -> tuple[Envelope, ...]:
     """A file may be lost on its way, so each repeats them until the site has acknowledged the result."""
-    query = select(seats.c.study, seats.c.receipt).where(seats.c.site == site, seats.c.receipt.is_not(None))
+    query = select(assignments.c.study, assignments.c.receipt).where(
+        assignments.c.site == site, assignments.c.receipt.is_not(None)
+    )
     unread = select(members.c.study).where(members.c.site == site, ~members.c.acknowledged)
     own = trusted_keys(tx, site)  # a re-keyed site knows nothing of the answers under its lost key
     return tuple(
         Envelope.model_validate_json(receipt)
-        for study_id, receipt in tx.execute(query.where(seats.c.study.in_(unread))).all()
-        if course.plan_of(tx, study_id).roster[site] in own
+        for study_id, receipt in tx.execute(query.where(assignments.c.study.in_(unread))).all()
+        if lifecycle.plan_of(tx, study_id).roster[site] in own
     )
 
 
 def _task(tx: Transaction, signer: identity.Signer, study_id: str, round: int, deadline: float) -> Envelope:
     def sign() -> Envelope:
         task = Task(
-            plan=signer.seal(Plan, course.plan_payload(tx, study_id)),
+            plan=signer.seal(Plan, lifecycle.plan_payload(tx, study_id)),
             round=round,
             deadline=datetime.fromtimestamp(deadline, UTC),
-            notes=rounds.notes_for_next_round(course.before_round(tx, study_id, round)),
+            notes=rounds.notes_for_next_round(lifecycle.before_round(tx, study_id, round)),
         )
         return keys.sign(task, signer.key)
 
-    return tx.remember(("task", study_id, round, deadline, signer.key.public), sign)
+    return tx.cached(("task", study_id, round, deadline, signer.key.public), sign)
 
 
 def _delivery(tx: Transaction, signer: identity.Signer, study_id: str, site: str) -> Delivery:
     def load() -> tuple[Findings, str]:
-        payload = results.stored(tx, study_id, course.PUBLISHED)
+        payload = results.stored(tx, study_id, lifecycle.PUBLISHED)
         return Findings.model_validate_json(payload), digest(payload)
 
-    findings, result_digest = tx.remember(("findings", study_id), load)
+    findings, result_digest = tx.cached(("findings", study_id), load)
     site_copy = keys.sign(rounds.site_copy(findings, result_digest, site), signer.key)
     if not (findings.run and findings.run.study.share_estimates):
         return Delivery(site_copy=site_copy)
-    bundle = tx.remember(
+    bundle = tx.cached(
         ("bundle", study_id, signer.key.public),
-        lambda: results.assemble_bundle(tx, study_id, course.PUBLISHED),
+        lambda: results.assemble_bundle(tx, study_id, lifecycle.PUBLISHED),
     )
     return Delivery(site_copy=site_copy, bundle=bundle)

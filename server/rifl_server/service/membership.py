@@ -14,7 +14,7 @@ from rifl.wire.api import InvitationInfo, InvitationRequest, NewInvitation, Site
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Invitation
 from rifl.wire.outbound import Enrolment, KeyChange
-from rifl_server.service import course, identity
+from rifl_server.service import identity, lifecycle
 from rifl_server.service.access import Actor, digest, not_recognised
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import invitations, site_keys, sites
@@ -105,7 +105,7 @@ def enrol(tx: Transaction, envelope: Envelope, *, key: str | None = None, site: 
     _require_unused(tx, new_key)
     tx.execute(invitations.update().where(invitations.c.id == invitation.id).values(used_by=new_key))
     tx.record(name, "site.rekeyed" if invitation.rekey else "site.enrolled", name, new_key)
-    row = {"key": new_key, "cursor": course.new_cursor(), "last_seen": now, "revoked_at": None}
+    row = {"key": new_key, "cursor": lifecycle.new_cursor(), "last_seen": now, "revoked_at": None}
     if invitation.rekey:
         tx.execute(sites.update().where(sites.c.name == name).values(row))
         _distrust(tx, name)
@@ -126,7 +126,7 @@ def change_key(tx: Transaction, site: str, envelope: Envelope) -> None:
         raise TrustError("The change does not start from this site's key. Ask the operator to re-key it.")
     _require_unused(tx, change.new_key)
     tx.execute(
-        sites.update().where(sites.c.name == site).values(key=change.new_key, cursor=course.new_cursor())
+        sites.update().where(sites.c.name == site).values(key=change.new_key, cursor=lifecycle.new_cursor())
     )
     tx.execute(site_keys.insert().values(key=change.new_key, site=site, trusted=True))
     tx.record(site, "site.key_rotated", site, change.new_key)
@@ -168,7 +168,7 @@ def _require_unused(tx: Transaction, key: str) -> None:
 
 def _distrust(tx: Transaction, site: str) -> None:
     tx.execute(site_keys.update().where(site_keys.c.site == site).values(trusted=False))
-    course.stop_waiting_for(tx, site)
+    lifecycle.stop_waiting_for(tx, site)
 
 
 def _unknown(site: str) -> RefusedError:

@@ -11,12 +11,12 @@ from rifl.results.findings import Findings
 from rifl.study.study import Study
 from rifl.wire.api import SignedResult, StudyStatus
 from rifl.wire.messages import Bundle, Plan
-from rifl_server.service import course, identity, studies
+from rifl_server.service import identity, lifecycle, studies
 from rifl_server.service.access import Actor, digest
-from rifl_server.service.course import PUBLISHED
+from rifl_server.service.lifecycle import PUBLISHED
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import results
-from rifl_server.worker import Job, Outcome
+from rifl_server.worker import Job, JobResult
 
 ATTEMPTS = 20  # an analysis that ends its worker every time must not block the others for ever
 REANALYSES = 100
@@ -40,15 +40,15 @@ def reanalyse(db: Database, actor: Actor, study_id: str, reanalysis: Reanalysis)
     with db.write() as tx:
         if (state := studies.find(tx, study_id)["state"]) not in ("published", "failed"):
             raise RefusedError(f"The study is {state}. Only a finished study can be re-analysed.", 409)
-        plan = course.plan_of(tx, study_id)
+        plan = lifecycle.plan_of(tx, study_id)
         changes = reanalysis.model_dump(exclude={"label"}, exclude_none=True) | {"sites": [*plan.roster]}
         study = Study.parse(plan.study.model_dump() | changes, "The re-analysis")
         studies.check_majority(study.majority, set(plan.roster) - {study.target_site})
-        earlier = tx.scalar(select(results.c.reanalysis).where(_this(study_id, label)))
+        earlier = tx.scalar(select(results.c.reanalysis).where(_result_key(study_id, label)))
         if earlier is None:
             if tx.execute(select(func.count()).where(results.c.study == study_id)).scalar_one() > REANALYSES:
                 raise RefusedError(f"A study has at most {REANALYSES} re-analyses. Create a new study.", 409)
-            course.queue_analysis(tx, study_id, label, wanted)
+            lifecycle.queue_analysis(tx, study_id, label, wanted)
             tx.record(actor.name, "reanalysis.requested", study_id, wanted)
         elif earlier != wanted:
             raise RefusedError("Another re-analysis has this label. Choose a new one.", 409)
@@ -74,12 +74,12 @@ def claim(db: Database, seconds: float) -> Claim | None:
             _finish(tx, study_id, label, None, "The analysis keeps ending its worker. Give it more memory.")
             return None
         held = {"attempts": attempts + 1, "claimed_until": time.time() + seconds}
-        tx.execute(results.update().where(_this(study_id, label)).values(held))
+        tx.execute(results.update().where(_result_key(study_id, label)).values(held))
     with db.read() as tx:
         job = Job(
-            plan=course.plan_of(tx, study_id),
+            plan=lifecycle.plan_of(tx, study_id),
             study_hash=studies.find(tx, study_id)["hash"],
-            answers=course.signed_answers(tx, study_id),
+            answers=lifecycle.signed_answers(tx, study_id),
             reanalysis=reanalysis and Reanalysis.model_validate_json(reanalysis),
         )
     return Claim(study_id, label, attempts + 1, job)
@@ -88,12 +88,12 @@ def claim(db: Database, seconds: float) -> Claim | None:
 def renew(db: Database, claim: Claim, seconds: float) -> None:
     """A claim that was taken over no longer counts, so it cannot release its successor's."""
     still_ours = _PENDING & (results.c.attempts == claim.attempt)
-    held = results.update().where(_this(claim.study_id, claim.label), still_ours)
+    held = results.update().where(_result_key(claim.study_id, claim.label), still_ours)
     with db.write() as tx:
         tx.execute(held.values(claimed_until=time.time() + seconds))
 
 
-def finish(db: Database, claim: Claim, outcome: Outcome) -> None:
+def finish(db: Database, claim: Claim, outcome: JobResult) -> None:
     """The first worker to finish publishes; one whose claim had lapsed and comes later changes nothing."""
     with db.write() as tx:
         _finish(tx, claim.study_id, claim.label, outcome.payload, outcome.error)
@@ -121,13 +121,13 @@ def assemble_bundle(tx: Transaction, study_id: str, label: str) -> Bundle:
     return Bundle(
         result=signer.seal(Findings, stored(tx, study_id, label)),
         keys=signer.chain,
-        plan=signer.seal(Plan, course.plan_payload(tx, study_id)),
-        answers=course.signed_answers(tx, study_id),
+        plan=signer.seal(Plan, lifecycle.plan_payload(tx, study_id)),
+        answers=lifecycle.signed_answers(tx, study_id),
     )
 
 
 def stored(tx: Transaction, study_id: str, label: str) -> str:
-    found = tx.execute(select(results.c.payload, results.c.error).where(_this(study_id, label))).first()
+    found = tx.execute(select(results.c.payload, results.c.error).where(_result_key(study_id, label))).first()
     if found and found.payload:
         return str(found.payload)
     state = studies.find(tx, study_id)["state"]
@@ -140,17 +140,19 @@ def stored(tx: Transaction, study_id: str, label: str) -> str:
 
 def _finish(tx: Transaction, study_id: str, label: str, payload: str | None, error: str | None) -> None:
     outcome = {"state": "done" if payload else "failed", "payload": payload, "error": error}
-    if not tx.execute(results.update().where(_this(study_id, label), _PENDING).values(outcome)).rowcount:
+    if not tx.execute(
+        results.update().where(_result_key(study_id, label), _PENDING).values(outcome)
+    ).rowcount:
         return
     detail = digest(payload) if payload else error or ""
     if label == PUBLISHED:
         state = "published" if payload else "failed"
-        course.set_state(tx, study_id, state, error=error)
-        course.notify_roster(tx, study_id)
+        lifecycle.set_state(tx, study_id, state, error=error)
+        lifecycle.notify_roster(tx, study_id)
         tx.record("coordinator", f"study.{state}", study_id, detail)
     else:
         tx.record("coordinator", f"reanalysis.{outcome['state']}", study_id, f"{label}: {detail}")
 
 
-def _this(study_id: str, label: str) -> ColumnElement[bool]:
+def _result_key(study_id: str, label: str) -> ColumnElement[bool]:
     return (results.c.study == study_id) & (results.c.label == label)

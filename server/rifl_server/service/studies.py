@@ -14,15 +14,16 @@ from rifl.analyses import rounds
 from rifl.analyses.steps import analysis_of
 from rifl.errors import InputError, RefusedError
 from rifl.study.study import Majority, Study, duration
+from rifl.text import listing
 from rifl.wire.api import Extension, StudyInfo, StudyPage, StudyState, StudyStatus
 from rifl.wire.messages import Plan
-from rifl_server.service import course
+from rifl_server.service import lifecycle
 from rifl_server.service.access import Actor, digest
 from rifl_server.service.membership import ENROLLED
 from rifl_server.store.database import Database, Transaction
-from rifl_server.store.tables import members, plans, results, seats, sites, studies
+from rifl_server.store.tables import assignments, members, plans, results, sites, studies
 
-UNFINISHED = (*course.TAKING_ANSWERS, "analysing")
+UNFINISHED = (*lifecycle.TAKING_ANSWERS, "analysing")
 
 
 def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> tuple[StudyStatus, bool]:
@@ -61,7 +62,7 @@ def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> 
         tx.execute(
             members.insert(), [{"study": plan.id, "site": s, "acknowledged": False} for s in plan.roster]
         )
-        course.open_round(tx, plan, 1, rounds.asked(study, plan.roster, []))
+        lifecycle.open_round(tx, plan, 1, rounds.asked(study, plan.roster, []))
         tx.record(actor.name, "study.created", plan.id, digest(payload))
         return _status(tx, plan.id), True
 
@@ -93,10 +94,10 @@ def is_busy(db: Database, study_id: str) -> bool:
 
 def plan(db: Database, study_id: str) -> Plan:
     with db.read() as tx:
-        return course.plan_of(tx, find(tx, study_id)["id"])
+        return lifecycle.plan_of(tx, find(tx, study_id)["id"])
 
 
-def census(db: Database) -> dict[str, dict[str, int]]:
+def count_by_state(db: Database) -> dict[str, dict[str, int]]:
     """How many studies, results and sites are in each state."""
     fresh = sites.c.last_seen > time.time() - 4 * limits.LONG_POLL_SECONDS
     presence = select(
@@ -112,9 +113,12 @@ def census(db: Database) -> dict[str, dict[str, int]]:
 
 def cancel(db: Database, actor: Actor, study_id: str) -> StudyStatus:
     with db.write() as tx:
-        if _own(tx, actor, study_id, (*course.TAKING_ANSWERS, "cancelled"))["state"] != "cancelled":
-            course.end_round(tx, study_id)
-            course.set_state(tx, study_id, "cancelled")
+        if (
+            _owned_study(tx, actor, study_id, (*lifecycle.TAKING_ANSWERS, "cancelled"))["state"]
+            != "cancelled"
+        ):
+            lifecycle.end_round(tx, study_id)
+            lifecycle.set_state(tx, study_id, "cancelled")
             tx.record(actor.name, "study.cancelled", study_id)
         return _status(tx, study_id)
 
@@ -122,20 +126,20 @@ def cancel(db: Database, actor: Actor, study_id: str) -> StudyStatus:
 def extend(db: Database, actor: Actor, study_id: str, extension: Extension) -> StudyStatus:
     with db.write() as tx:
         deadline = time.time() + duration(extension.deadline).total_seconds()
-        if deadline < _own(tx, actor, study_id, course.TAKING_ANSWERS)["deadline"]:
+        if deadline < _owned_study(tx, actor, study_id, lifecycle.TAKING_ANSWERS)["deadline"]:
             raise RefusedError("The deadline is already later than that. Give a longer time from now.", 409)
-        course.set_state(tx, study_id, "open", deadline=deadline)
-        course.notify_roster(tx, study_id)
+        lifecycle.set_state(tx, study_id, "open", deadline=deadline)
+        lifecycle.notify_roster(tx, study_id)
         tx.record(actor.name, "study.extended", study_id, extension.deadline)
-        course.advance(tx, [study_id])
+        lifecycle.advance(tx, [study_id])
         return _status(tx, study_id)
 
 
 def close(db: Database, actor: Actor, study_id: str) -> StudyStatus:
     """Close the open round without the sites that have not replied."""
     with db.write() as tx:
-        study = _own(tx, actor, study_id, course.TAKING_ANSWERS)
-        if not course.close_round(tx, study_id, study["round"], actor.name):
+        study = _owned_study(tx, actor, study_id, lifecycle.TAKING_ANSWERS)
+        if not lifecycle.close_round(tx, study_id, study["round"], actor.name):
             raise RefusedError("Too few sites have replied for a quorum. Wait, or cancel the study.", 409)
         return _status(tx, study_id)
 
@@ -158,7 +162,7 @@ def _roster(tx: Transaction, study: Study) -> dict[str, str]:
     enrolled = dict(tx.execute(select(sites.c.name, sites.c.key).where(ENROLLED)).all())
     names = set(study.sites or enrolled)
     if unknown := names - set(enrolled):
-        raise InputError(f"sites: {_listed(unknown)} not enrolled. Check the names, or invite them.")
+        raise InputError(f"sites: {_quoted(unknown)} not enrolled. Check the names, or invite them.")
     if study.target_site and study.target_site not in names:
         raise InputError(
             f"The target site {study.target_site} must be enrolled, and among the study's sites."
@@ -174,18 +178,17 @@ def _roster(tx: Transaction, study: Study) -> dict[str, str]:
         raise InputError(f"quorum is {study.quorum}, but only {len(sources)} sites take part. Lower it.")
     check_majority(study.majority, sources)
     if study.majority.sizes and (missing := sources - set(study.majority.sizes)):
-        raise InputError(f"majority.sizes lacks {_listed(missing)}. Give the size of every site.")
+        raise InputError(f"majority.sizes lacks {_quoted(missing)}. Give the size of every site.")
     if study.sites is None:  # the study's own rules about its sites could not be applied until now
         Study.parse(study.model_dump() | {"sites": sorted(names)}, "With every enrolled site, the study")
     return {name: enrolled[name] for name in sorted(names)}
 
 
-def _listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    return ", ".join(map(repr, ordered[:10])) + (f" and {len(ordered) - 10} more" if ordered[10:] else "")
+def _quoted(names: Iterable[str]) -> str:
+    return listing([repr(name) for name in sorted(names)])
 
 
-def _own(tx: Transaction, actor: Actor, study_id: str, states: Collection[str]) -> RowMapping:
+def _owned_study(tx: Transaction, actor: Actor, study_id: str, states: Collection[str]) -> RowMapping:
     actor.require("analyst")
     study = find(tx, study_id)
     if study["created_by"] != actor.name and not actor.may("operator"):
@@ -201,14 +204,14 @@ def _status(tx: Transaction, study_id: str) -> StudyStatus:
     roster = select(members.c.site, members.c.acknowledged).where(members.c.study == study_id)
     for site, acknowledged in tx.execute(roster).all():
         progress[site] |= {"name": site, "acknowledged": acknowledged}
-    asked = select(seats.c.site, seats.c.round, seats.c.state, seats.c.reason).where(
-        seats.c.study == study_id
+    asked = select(assignments.c.site, assignments.c.round, assignments.c.state, assignments.c.reason).where(
+        assignments.c.study == study_id
     )
-    for site, round, state, reason in tx.execute(asked.order_by(seats.c.round)).all():
+    for site, round, state, reason in tx.execute(asked.order_by(assignments.c.round)).all():
         progress[site]["rounds"][round - 1] = state
         progress[site]["reason"] = reason
     others = select(results.c.label, results.c.state, results.c.error).order_by(results.c.created_at)
-    reanalyses = tx.execute(others.where(results.c.study == study_id, results.c.label != course.PUBLISHED))
+    reanalyses = tx.execute(others.where(results.c.study == study_id, results.c.label != lifecycle.PUBLISHED))
     details = {
         "sites": [progress[site] for site in sorted(progress)],
         "reanalyses": reanalyses.mappings().all(),

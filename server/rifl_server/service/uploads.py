@@ -17,16 +17,16 @@ from rifl.errors import InputError, RefusedError, RiflError, TrustError
 from rifl.wire import keys
 from rifl.wire.api import SiteName
 from rifl.wire.documents import Envelope
-from rifl.wire.http import Claim
+from rifl.wire.http import RequestSignature
 from rifl.wire.messages import Parcel, Receipt
 from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
-from rifl_server.service import course, identity, membership
+from rifl_server.service import identity, lifecycle, membership
 from rifl_server.service.access import not_recognised
 from rifl_server.service.membership import ENROLLED
 from rifl_server.store.database import Database, Transaction
-from rifl_server.store.tables import members, nonces, seats, sessions, sites, studies
+from rifl_server.store.tables import assignments, members, nonces, sessions, sites, studies
 
-Outcome = Envelope | SiteName | RiflError  # a receipt, the sender's name, or the refusal
+UploadResult = Envelope | SiteName | RiflError  # a receipt, the sender's name, or the refusal
 REFUSALS = (InputError, TrustError, RefusedError)
 SEEN_SECONDS = 10  # requests that follow each other closely write the last-seen time once
 
@@ -35,23 +35,23 @@ _SENDERS = select(sites.c.key, sites.c.name, sites.c.last_seen).where(
 )
 _SPENT = select(nonces.c.nonce).where(nonces.c.nonce.in_(bindparam("nonces")))
 _SEEN = sites.update().where(sites.c.name.in_(bindparam("names"))).values(last_seen=bindparam("now"))
-_SEATS = (
+_ASSIGNMENTS = (
     select(
         studies.c.hash,
-        seats.c.round,
-        seats.c.site,
-        seats.c.study,
-        seats.c.state,
-        seats.c.digest,
-        seats.c.receipt,
+        assignments.c.round,
+        assignments.c.site,
+        assignments.c.study,
+        assignments.c.state,
+        assignments.c.digest,
+        assignments.c.receipt,
     )
-    .join_from(studies, seats)
-    .where(studies.c.hash.in_(bindparam("hashes")), seats.c.site.in_(bindparam("names")))
+    .join_from(studies, assignments)
+    .where(studies.c.hash.in_(bindparam("hashes")), assignments.c.site.in_(bindparam("names")))
 )
-_FILL_SEAT = seats.update().where(
-    seats.c.study == bindparam("in_study"),
-    seats.c.round == bindparam("in_round"),
-    seats.c.site == bindparam("of"),
+_STORE_ANSWER = assignments.update().where(
+    assignments.c.study == bindparam("in_study"),
+    assignments.c.round == bindparam("in_round"),
+    assignments.c.site == bindparam("of"),
 )
 
 
@@ -59,24 +59,30 @@ _FILL_SEAT = seats.update().where(
 class SignedRequest:
     """A request whose signature holds. Its key and nonce are yet to be checked."""
 
-    claim: Claim
+    signature: RequestSignature
     document: Envelope | None = None
 
     @property
     def nonce(self) -> str:
-        return self.claim.key[:16] + self.claim.nonce
+        return self.signature.key[:16] + self.signature.nonce
 
 
-def receive(db: Database, requests: Sequence[SignedRequest]) -> list[Outcome]:
+def receive(db: Database, requests: Sequence[SignedRequest]) -> list[UploadResult]:
     now = time.time()
-    outcomes: dict[int, Outcome] = {}
+    outcomes: dict[int, UploadResult] = {}
     answers: dict[int, tuple[str, Envelope]] = {}
     with db.write() as tx:
-        senders = {row.key: row for row in tx.execute(_SENDERS, {"keys": [r.claim.key for r in requests]})}
+        senders = {
+            row.key: row for row in tx.execute(_SENDERS, {"keys": [r.signature.key for r in requests]})
+        }
         spent = set(tx.scalars(_SPENT, {"nonces": [request.nonce for request in requests]}))
         fresh, seen = [], set()
         for index, request in enumerate(requests):
-            key, document, sender = request.claim.key, request.document, senders.get(request.claim.key)
+            key, document, sender = (
+                request.signature.key,
+                request.document,
+                senders.get(request.signature.key),
+            )
             try:
                 if request.nonce in spent:
                     raise not_recognised()
@@ -93,7 +99,7 @@ def receive(db: Database, requests: Sequence[SignedRequest]) -> list[Outcome]:
                 if sender is None or request.nonce in spent:
                     continue  # strangers cannot make the database grow
             spent.add(request.nonce)
-            fresh.append({"nonce": request.nonce, "created": request.claim.created})
+            fresh.append({"nonce": request.nonce, "created": request.signature.created})
             if sender and now - sender.last_seen > SEEN_SECONDS:
                 seen.add(sender.name)
         if fresh:
@@ -105,9 +111,9 @@ def receive(db: Database, requests: Sequence[SignedRequest]) -> list[Outcome]:
     return [outcomes[index] for index in range(len(requests))]
 
 
-def carry_in(db: Database, parcel: Parcel) -> list[Outcome]:
+def carry_in(db: Database, parcel: Parcel) -> list[UploadResult]:
     """A parcel's documents, in order. Their own signatures stand in for signed requests."""
-    outcomes: list[Outcome] = []
+    outcomes: list[UploadResult] = []
     for document in parcel.documents:
         try:
             with db.write() as tx:
@@ -117,14 +123,14 @@ def carry_in(db: Database, parcel: Parcel) -> list[Outcome]:
     return outcomes
 
 
-def forget_expired(db: Database) -> None:
+def delete_expired(db: Database) -> None:
     """A nonce is kept until its request would be too old even for a replica whose clock is behind."""
     with db.write() as tx:
         tx.execute(nonces.delete().where(nonces.c.created < time.time() - 3 * limits.CLOCK_SKEW_SECONDS))
         tx.execute(sessions.delete().where(sessions.c.expires_at < time.time()))
 
 
-def _carried(tx: Transaction, site: str, document: Envelope) -> Outcome:
+def _carried(tx: Transaction, site: str, document: Envelope) -> UploadResult:
     if document.holds(Enrolment):
         return SiteName(site=membership.enrol(tx, document, site=site))
     key = tx.scalar(select(sites.c.key).where(sites.c.name == site, ENROLLED))
@@ -157,35 +163,35 @@ def _acknowledge(tx: Transaction, site: str, acknowledgement: Acknowledgement) -
     if not found.acknowledged:
         own = members.update().where(members.c.study == found.id, members.c.site == site)
         tx.execute(own.values(acknowledged=True))
-        course.notify(tx, [site])
+        lifecycle.notify(tx, [site])
         tx.record(site, "copy.acknowledged", found.id)
 
 
-def _accept(tx: Transaction, uploads: Sequence[tuple[str, Envelope]]) -> list[Outcome]:
-    """Seat these answers, with the same few statements however many they are."""
+def _accept(tx: Transaction, uploads: Sequence[tuple[str, Envelope]]) -> list[UploadResult]:
+    """Store these answers, with the same few statements however many they are."""
     read = [_read(envelope) for _, envelope in uploads]
     hashes = {answer.study for answer in read if isinstance(answer, Answer)}
-    found = tx.execute(_SEATS, {"hashes": list(hashes), "names": list({site for site, _ in uploads})})
-    places = {(seat.hash, seat.round, seat.site): seat for seat in found}
+    found = tx.execute(_ASSIGNMENTS, {"hashes": list(hashes), "names": list({site for site, _ in uploads})})
+    assigned = {(assignment.hash, assignment.round, assignment.site): assignment for assignment in found}
     signer = identity.signer(tx)
-    filled: dict[tuple[str, int, str], dict[str, Any]] = {}
-    outcomes: list[Outcome] = []
+    accepted: dict[tuple[str, int, str], dict[str, Any]] = {}
+    outcomes: list[UploadResult] = []
     for (site, envelope), answer in zip(uploads, read, strict=True):
         try:
             if isinstance(answer, InputError):
                 raise answer
-            if (seat := places.get(place := (answer.study, answer.round, site))) is None:
+            if (assignment := assigned.get(slot := (answer.study, answer.round, site))) is None:
                 raise _not_asked()
-            if seat.state != "waiting" or place in filled:
-                outcomes.append(_earlier_receipt(filled.get(place) or seat._asdict(), envelope))
+            if assignment.state != "waiting" or slot in accepted:
+                outcomes.append(_earlier_receipt(accepted.get(slot) or assignment._asdict(), envelope))
                 continue
-            receipt = _check(tx, seat, envelope, signer)
+            receipt = _check(tx, assignment, envelope, signer)
         except REFUSALS as refusal:
             outcomes.append(refusal)
             continue
-        filled[place] = {
-            "in_study": seat.study,
-            "in_round": seat.round,
+        accepted[slot] = {
+            "in_study": assignment.study,
+            "in_round": assignment.round,
             "of": site,
             "state": "declined" if answer.refusal else "answered",
             "reason": answer.refusal,
@@ -193,12 +199,12 @@ def _accept(tx: Transaction, uploads: Sequence[tuple[str, Envelope]]) -> list[Ou
             "receipt": receipt.to_bytes().decode(),
             "answer": envelope.to_bytes().decode(),
         }
-        tx.record(site, "answer.accepted", seat.study, f"round {seat.round}, {envelope.digest}")
+        tx.record(site, "answer.accepted", assignment.study, f"round {assignment.round}, {envelope.digest}")
         outcomes.append(receipt)
-    if filled:
-        tx.execute(_FILL_SEAT, list(filled.values()))
-        course.notify(tx, {row["of"] for row in filled.values()})
-        course.advance(tx, {row["in_study"] for row in filled.values()})
+    if accepted:
+        tx.execute(_STORE_ANSWER, list(accepted.values()))
+        lifecycle.notify(tx, {row["of"] for row in accepted.values()})
+        lifecycle.advance(tx, {row["in_study"] for row in accepted.values()})
     return outcomes
 
 
@@ -210,21 +216,25 @@ def _read(envelope: Envelope) -> Answer | InputError:
 
 
 def _check(
-    tx: Transaction, seat: Row[*tuple[Any, ...]], envelope: Envelope, signer: identity.Signer
+    tx: Transaction, assignment: Row[*tuple[Any, ...]], envelope: Envelope, signer: identity.Signer
 ) -> Envelope:
-    plan, earlier = course.plan_of(tx, seat.study), course.before_round(tx, seat.study, seat.round)
-    rounds.open_answer(envelope, seat.site, plan, seat.hash, earlier)
+    plan, earlier = (
+        lifecycle.plan_of(tx, assignment.study),
+        lifecycle.before_round(tx, assignment.study, assignment.round),
+    )
+    rounds.open_answer(envelope, assignment.site, plan, assignment.hash, earlier)
     return keys.sign(
-        Receipt(study=seat.hash, round=seat.round, site=seat.site, answer=envelope.digest), signer.key
+        Receipt(study=assignment.hash, round=assignment.round, site=assignment.site, answer=envelope.digest),
+        signer.key,
     )
 
 
-def _earlier_receipt(seat: dict[str, Any], envelope: Envelope) -> Envelope:
-    if seat["digest"] is None:
+def _earlier_receipt(assignment: dict[str, Any], envelope: Envelope) -> Envelope:
+    if assignment["digest"] is None:
         raise RefusedError("The round is closed or the study cancelled, so the answer was not used.", 409)
-    if seat["digest"] != envelope.digest:
+    if assignment["digest"] != envelope.digest:
         raise RefusedError("This site has already given another answer to this round, which stands.", 409)
-    return Envelope.model_validate_json(seat["receipt"])
+    return Envelope.model_validate_json(assignment["receipt"])
 
 
 def _not_asked() -> RefusedError:

@@ -15,8 +15,8 @@ from rifl_server.store.tables import audit
 
 T = TypeVar("T")
 
-REVISION = "1"  # the newest migration
-REMEMBERED = 32
+REVISION = "2"  # the newest migration
+CACHE_SIZE = 32
 AUDIT_HEAD = select(audit.c.number, audit.c.hash).order_by(audit.c.number.desc()).limit(1)
 
 _BEGIN_READ = {"sqlite": "BEGIN", "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
@@ -28,7 +28,7 @@ _BEGIN_WRITE = {
     "SELECT pg_advisory_xact_lock(1380533836)",
 }
 # Without these, a writer would wait for hours on a server that has vanished, and all others behind it.
-_PATIENCE = {
+_TIMEOUTS = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -42,7 +42,7 @@ class Transaction:
         self.execute = connection.execute
         self.scalar = connection.scalar
         self.scalars = connection.scalars
-        self.remember = database.remember
+        self.cached = database.cached
         self.events: list[dict[str, str]] = []
 
     def record(self, actor: str, action: str, subject: str = "", detail: str = "") -> None:
@@ -71,11 +71,11 @@ class Database:
             self.engine = create_engine(url, connect_args={"timeout": 60}, **options)
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
-            self.engine = create_engine(_postgres(place), connect_args=_PATIENCE, **options)
+            self.engine = create_engine(_postgres(place), connect_args=_TIMEOUTS, **options)
         self.changed = threading.Event()  # set when this process adds to the audit log
-        self._turn = threading.Lock()
-        self._memory: dict[Hashable, object] = {}
-        self._memory_lock = threading.RLock()
+        self._write_lock = threading.Lock()
+        self._cache: dict[Hashable, object] = {}
+        self._cache_lock = threading.RLock()
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -84,20 +84,20 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        with self._turn, self._transaction(_BEGIN_WRITE) as tx:
+        with self._write_lock, self._transaction(_BEGIN_WRITE) as tx:
             yield tx
             if tx.events:
                 tx._append_to_audit_log()
         if tx.events:
             self.changed.set()
 
-    def remember(self, key: Hashable, load: Callable[[], T]) -> T:
+    def cached(self, key: Hashable, load: Callable[[], T]) -> T:
         """Cache what is committed and can never change, such as a parsed plan."""
-        with self._memory_lock:
-            value = self._memory.pop(key) if key in self._memory else load()
-            self._memory[key] = value
-            if len(self._memory) > REMEMBERED:
-                del self._memory[next(iter(self._memory))]
+        with self._cache_lock:
+            value = self._cache.pop(key) if key in self._cache else load()
+            self._cache[key] = value
+            if len(self._cache) > CACHE_SIZE:
+                del self._cache[next(iter(self._cache))]
         return cast(T, value)
 
     def close(self) -> None:

@@ -111,8 +111,8 @@ members = Table(
     Index("members_by_site", "site", "acknowledged"),
 )
 
-seats = Table(  # one for each site that a round asks
-    "seats",
+assignments = Table(  # one for each site that a round asks
+    "assignments",
     metadata,
     _key("study", Text, ForeignKey("studies.id")),
     _key("round", Integer),
@@ -122,7 +122,7 @@ seats = Table(  # one for each site that a round asks
     Column("digest", Text),
     Column("receipt", Text),
     Column("answer", Text),
-    Index("seats_by_state", "state", "study"),
+    Index("assignments_by_state", "state", "study"),
 )
 
 results = Table(

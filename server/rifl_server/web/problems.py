@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from rifl.errors import RefusedError, RiflError, UnreachableError
 from rifl.wire.api import Problem
-from rifl_server.web import guards
+from rifl_server.web import rate_limit
 
 MEDIA_TYPE = "application/problem+json"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -39,8 +39,10 @@ def install(app: FastAPI) -> None:
 
 async def _explain(request: Request, error: Exception) -> Response:
     match error:
-        case RefusedError(status=401) if request.app.state.failures.is_spent(guards.address(request.scope)):
-            return await _explain(request, guards.too_many_requests())
+        case RefusedError(status=401) if request.app.state.failures.is_exceeded(
+            rate_limit.address(request.scope)
+        ):
+            return await _explain(request, rate_limit.too_many_requests())
         case RefusedError():
             return problem(error.status, str(error))
         case UnreachableError():  # its message names the database, so only the log gets it

@@ -19,7 +19,7 @@ from rifl_server.store.database import AUDIT_HEAD
 router = APIRouter(tags=["Health"])
 
 # Bodies, payloads and errors: FastAPI does not parse them, so it cannot find them.
-_IMPLIED = (
+_EXTRA_SCHEMAS = (
     Study,
     Reanalysis,
     api.Extension,
@@ -80,7 +80,7 @@ def describe_api(app: FastAPI) -> dict[str, Any]:
             title=app.title, version=app.version, routes=app.routes, separate_input_output_schemas=False
         )
         _, implied = models_json_schema(
-            [(model, "validation") for model in _IMPLIED], ref_template="#/components/schemas/{model}"
+            [(model, "validation") for model in _EXTRA_SCHEMAS], ref_template="#/components/schemas/{model}"
         )
         components = schema["components"]
         components["schemas"] = dict(sorted((implied["$defs"] | components["schemas"]).items()))

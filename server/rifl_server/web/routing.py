@@ -1,4 +1,4 @@
-"""What the routes of people and of sites have in common."""
+"""What the routes of users and of sites have in common."""
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
@@ -17,28 +17,28 @@ async def _database(request: Request) -> Any:
 Db = Annotated[Database, Depends(_database)]
 
 
-class Guarded(APIRoute):
+class AuthenticatedRoute(APIRoute):
     """A route that knows its caller before it parses anything."""
 
-    async def admit(self, request: Request) -> None:
+    async def authenticate(self, request: Request) -> None:
         """Raise to refuse."""
         raise NotImplementedError
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def guarded(request: Request) -> Response:
-            await self.admit(request)
+        async def authenticated(request: Request) -> Response:
+            await self.authenticate(request)
             return await handle(request)
 
-        return guarded
+        return authenticated
 
 
-def takes(kind: type[Message]) -> dict[str, Any]:
+def request_body(kind: type[Message]) -> dict[str, Any]:
     """Describes a body that the route parses itself, with the same rules and messages as a file."""
     schema = {"$ref": f"#/components/schemas/{kind.__name__}"}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-def reply(message: Message) -> Response:
+def json_response(message: Message) -> Response:
     return Response(message.to_bytes(), media_type="application/json")

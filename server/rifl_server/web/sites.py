@@ -16,14 +16,14 @@ from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
 from rifl_server.service.access import not_recognised
 from rifl_server.service.inbox import Poll
 from rifl_server.service.uploads import SignedRequest
-from rifl_server.web import guards
-from rifl_server.web.routing import Guarded, reply, takes
+from rifl_server.web import body_limits, rate_limit
+from rifl_server.web.routing import AuthenticatedRoute, json_response, request_body
 
 SIGNED: dict[str, Any] = {"security": [{"signature": []}]}
 
 
-class _SignedRoute(Guarded):
-    async def admit(self, request: Request) -> None:
+class _SignedRoute(AuthenticatedRoute):
+    async def authenticate(self, request: Request) -> None:
         """Check the protocol, the signature and the rate."""
         state, scope = request.app.state, request.scope
         spoken = request.headers.get(http.PROTOCOL_HEADER)
@@ -32,15 +32,17 @@ class _SignedRoute(Guarded):
         if spoken != str(http.PROTOCOL):
             raise RefusedError(http.version_gap(spoken[:9], str(http.PROTOCOL)), 400)
         target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-        signed = http.Request(
+        signed = http.RawRequest(
             request.method, state.url + target.decode("latin-1"), dict(request.headers.items())
         )
         try:
-            request.state.claim = claim = http.verify_request(signed, await guards.shallow_body(request))
+            request.state.signature = signature = http.verify_request(
+                signed, await body_limits.shallow_body(request)
+            )
         except TrustError:
             request.state.cause = f"The signature is stale or wrong, or not for {state.url}."
             raise not_recognised() from None
-        state.requests.check(claim.key)
+        state.requests.check(signature.key)
 
 
 router = APIRouter(route_class=_SignedRoute, tags=["Agents"])
@@ -49,7 +51,7 @@ router = APIRouter(route_class=_SignedRoute, tags=["Agents"])
 def _upload(kind: type[Document], gives: type[Message], summary: str) -> None:
     async def upload(request: Request) -> Response:
         if kind is Enrolment:
-            request.app.state.failures.check(guards.address(request.scope))
+            request.app.state.failures.check(rate_limit.address(request.scope))
         try:
             document = Envelope.parse(await request.body(), "The envelope")
             if kind is Enrolment or not document.holds(kind):
@@ -57,7 +59,7 @@ def _upload(kind: type[Document], gives: type[Message], summary: str) -> None:
         except InputError:
             await _receive(request)  # a stranger gets the uniform refusal, whatever it sent
             raise
-        return reply(await _receive(request, document))
+        return json_response(await _receive(request, document))
 
     router.post(
         UPLOAD_PATHS[kind.payload_type()],
@@ -65,7 +67,7 @@ def _upload(kind: type[Document], gives: type[Message], summary: str) -> None:
         summary=summary,
         description=f"The payload is one {kind.__name__}: {kind.payload_type()}. Retries are safe.",
         response_model=gives,
-        openapi_extra=SIGNED | takes(Envelope),
+        openapi_extra=SIGNED | request_body(Envelope),
     )(upload)
 
 
@@ -87,25 +89,25 @@ async def inbox(
     after: Annotated[str, Query(max_length=64, description="The cursor of the last inbox.")] = "",
     wait: Annotated[float, Query(ge=0, description=f"Seconds, cut to {limits.LONG_POLL_SECONDS}.")] = 0,
 ) -> Response:
-    state, key = request.app.state, request.state.claim.key
+    state, key = request.app.state, request.state.signature.key
     deadline = asyncio.get_running_loop().time() + min(wait, limits.LONG_POLL_SECONDS)
-    with state.waiting.on(key) as changed:
+    with state.long_polls.subscribe(key) as changed:
         await _receive(request)
         found = await state.inboxes.submit(Poll(key, after))
         # A wake may come late, for a change that the site has already seen.
-        while found is None and await state.waiting.until(changed, deadline):
+        while found is None and await state.long_polls.wait(changed, deadline):
             found = await state.inboxes.submit(Poll(key, after))
-    return reply(found) if found else Response(status_code=204)
+    return json_response(found) if found else Response(status_code=204)
 
 
 async def _receive(request: Request, document: Envelope | None = None) -> Message:
-    state, claim = request.app.state, request.state.claim
-    outcome: Message | RiflError = await state.uploads.submit(SignedRequest(claim, document))
-    request.state.caller = claim.key
+    state, signature = request.app.state, request.state.signature
+    outcome: Message | RiflError = await state.uploads.submit(SignedRequest(signature, document))
+    request.state.caller = signature.key
     if getattr(outcome, "status", None) == 401:  # not counted against the key: anyone can replay a request
         request.state.cause = "The key, invitation or nonce is unknown, revoked or used."
     else:
-        state.requests.count(claim.key)
+        state.requests.count(signature.key)
     if isinstance(outcome, RiflError):
         raise outcome
     return outcome

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from rifl.cli import remote_views as views
-from rifl.cli.remote_study import Profile, connect, study
+from rifl.cli.remote_study import ProfileOption, connect, study
 from rifl.cli.terminal import AsJson, Commands, print_json, say
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def verify(
         list[Path] | None,
         Option(metavar="FILE", help="A site's receipt, whose answer must be in it. Repeatable."),
     ] = None,
-    profile: Profile = None,
+    profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Check a bundle's signatures and recompute its result, offline."""
@@ -64,7 +64,7 @@ def verify(
 
 
 @site.command("list")
-def list_sites(profile: Profile = None, as_json: AsJson = False) -> None:
+def list_sites(profile: ProfileOption = None, as_json: AsJson = False) -> None:
     """List the sites, and when each was last seen."""
     with connect(profile) as client:
         views.sites(client.sites(), as_json)
@@ -72,11 +72,11 @@ def list_sites(profile: Profile = None, as_json: AsJson = False) -> None:
 
 @site.command()
 def invite(
-    name: views.Site,
+    name: views.SiteArgument,
     valid_for: views.ValidFor = "7d",
     rekey: views.Rekey = False,
     out: views.InvitationFile = None,
-    profile: Profile = None,
+    profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a single-use invitation for a site."""
@@ -85,7 +85,7 @@ def invite(
 
 
 @site.command()
-def invitations(profile: Profile = None, as_json: AsJson = False) -> None:
+def invitations(profile: ProfileOption = None, as_json: AsJson = False) -> None:
     """List the invitations that can still be used."""
     with connect(profile) as client:
         found = client.invitations()
@@ -95,7 +95,7 @@ def invitations(profile: Profile = None, as_json: AsJson = False) -> None:
 
 
 @site.command()
-def withdraw(invitation: Id, profile: Profile = None) -> None:
+def withdraw(invitation: Id, profile: ProfileOption = None) -> None:
     """Withdraw an unused invitation."""
     with connect(profile) as client:
         client.withdraw_invitation(invitation)
@@ -103,7 +103,7 @@ def withdraw(invitation: Id, profile: Profile = None) -> None:
 
 
 @site.command("revoke")
-def revoke_site(name: views.Site, profile: Profile = None) -> None:
+def revoke_site(name: views.SiteArgument, profile: ProfileOption = None) -> None:
     """Refuse a site's key from now on."""
     with connect(profile) as client:
         client.revoke_site(name)
@@ -112,7 +112,10 @@ def revoke_site(name: views.Site, profile: Profile = None) -> None:
 
 @token.command("create")
 def create_token(
-    name: views.Holder, out: views.ProfileFile, role: views.Role = "analyst", profile: Profile = None
+    name: views.Holder,
+    out: views.ProfileFile,
+    role: views.RoleOption = "analyst",
+    profile: ProfileOption = None,
 ) -> None:
     """Make a token, and save it as a profile."""
     with connect(profile) as client:
@@ -120,7 +123,7 @@ def create_token(
 
 
 @token.command("list")
-def list_tokens(profile: Profile = None, as_json: AsJson = False) -> None:
+def list_tokens(profile: ProfileOption = None, as_json: AsJson = False) -> None:
     """List the tokens."""
     with connect(profile) as client:
         views.listing(
@@ -132,7 +135,7 @@ def list_tokens(profile: Profile = None, as_json: AsJson = False) -> None:
 
 
 @token.command("revoke")
-def revoke_token(id: Id, profile: Profile = None) -> None:
+def revoke_token(id: Id, profile: ProfileOption = None) -> None:
     """Refuse a token from now on, and end its browser sessions."""
     with connect(profile) as client:
         client.revoke_token(id)
@@ -142,7 +145,7 @@ def revoke_token(id: Id, profile: Profile = None) -> None:
 @audit.command("list")
 def list_entries(
     after: Annotated[int, Option(help="Start after this entry.")] = 0,
-    profile: Profile = None,
+    profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the audit log."""
@@ -155,7 +158,7 @@ def list_entries(
 @audit.command("verify")
 def verify_log(
     head: Annotated[str | None, Option(help="A head noted earlier, which the log must still hold.")] = None,
-    profile: Profile = None,
+    profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Check the audit log's chain of hashes."""

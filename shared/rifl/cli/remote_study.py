@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 study = Commands("Create studies at a coordinator, follow them and read their results.")
 
-Profile = Annotated[
+ProfileOption = Annotated[
     Path | None, Option(envvar="RIFL_PROFILE", metavar="FILE", help="Your profile, from the operator.")
 ]
 Id = Annotated[str, Argument(help="The study's id.")]
@@ -45,7 +45,7 @@ def create(
     file: Annotated[Path, Argument(help="The study, in TOML or JSON.")],
     key: Annotated[str | None, Option(help="Any text; repeating it never makes a second study.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait for the result, and show it.")] = False,
-    profile: Profile = None,
+    profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Freeze a study and send it to its sites."""
@@ -65,7 +65,7 @@ def create(
 def list_studies(
     state: State | None = None,
     limit: Annotated[int, Option(min=1, help="The most to show.")] = 50,
-    profile: Profile = None,
+    profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """List the studies, newest first."""
@@ -79,14 +79,14 @@ def list_studies(
 
 
 @study.command()
-def status(id: Id, profile: Profile = None, as_json: AsJson = False) -> None:
+def status(id: Id, profile: ProfileOption = None, as_json: AsJson = False) -> None:
     """Show each site's progress."""
     with connect(profile) as client:
         _show_status(client.status(id), as_json)
 
 
 @study.command()
-def cancel(id: Id, profile: Profile = None, as_json: AsJson = False) -> None:
+def cancel(id: Id, profile: ProfileOption = None, as_json: AsJson = False) -> None:
     """End a study without a result."""
     with connect(profile) as client:
         _show_status(client.cancel(id), as_json)
@@ -96,7 +96,7 @@ def cancel(id: Id, profile: Profile = None, as_json: AsJson = False) -> None:
 def extend(
     id: Id,
     deadline: Annotated[str, Argument(help="From now, as in 48h or 7d.")],
-    profile: Profile = None,
+    profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Give the open round a later deadline."""
@@ -105,7 +105,7 @@ def extend(
 
 
 @study.command()
-def close(id: Id, profile: Profile = None, as_json: AsJson = False) -> None:
+def close(id: Id, profile: ProfileOption = None, as_json: AsJson = False) -> None:
     """Close the open round now, if its quorum holds."""
     with connect(profile) as client:
         _show_status(client.close_round(id), as_json)
@@ -118,7 +118,7 @@ def wait_for_result(
     label: Label = None,
     csv: Csv = None,
     report: Report = None,
-    profile: Profile = None,
+    profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Wait for the result, and show it."""
@@ -132,7 +132,7 @@ def result(
     label: Label = None,
     csv: Csv = None,
     report: Report = None,
-    profile: Profile = None,
+    profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a result, having checked its signature."""
@@ -160,7 +160,7 @@ def reanalyse(
     simultaneous: bool | None = None,
     csv: Csv = None,
     report: Report = None,
-    profile: Profile = None,
+    profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a new, labelled result from the stored answers. The published one stays as it is."""
@@ -183,7 +183,7 @@ def reanalyse(
 
 
 @study.command()
-def bundle(id: Id, file: Path, label: Label = None, profile: Profile = None) -> None:
+def bundle(id: Id, file: Path, label: Label = None, profile: ProfileOption = None) -> None:
     """Save the study, the signed answers and the result, for `rifl verify`."""
     with connect(profile) as client:
         file.write_bytes(client.bundle(id, label=label).to_bytes())

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-Site = Annotated[str, Argument(help="The site's name.")]
+SiteArgument = Annotated[str, Argument(help="The site's name.")]
 ValidFor = Annotated[str, Option(help="How long the invitation lasts, as in 48h or 7d.")]
 Rekey = Annotated[bool, Option("--rekey", help="Replace the key of an enrolled or revoked site.")]
 InvitationFile = Annotated[Path | None, Option(metavar="FILE", help="Save it instead of printing it.")]
 Holder = Annotated[str, Argument(help="Whose token it is.")]
 ProfileFile = Annotated[Path, Option(metavar="FILE", help="Where to save the profile.")]
-Role = Annotated[Literal["reader", "analyst", "operator"], Option()]
+RoleOption = Annotated[Literal["reader", "analyst", "operator"], Option()]
 
 
 def listing(

@@ -19,7 +19,7 @@ PAGE_SIZE = 500
 NO_ENTRY = "0" * 64  # what the first entry of the audit log follows
 
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
-Role = Literal["reader", "analyst", "operator"]  # each may do all that those before it may
+UserRole = Literal["reader", "analyst", "operator"]  # each may do all that those before it may
 StudyState = Literal["open", "stalled", "analysing", "published", "failed", "cancelled"]
 Progress = Literal["waiting", "answered", "declined", "absent", "not_asked"]
 
@@ -58,13 +58,13 @@ class Profile(Message):
 class TokenRequest(Message):
     name: Name
     """Whose token it is. Studies and the audit log carry this name."""
-    role: Role = "analyst"
+    role: UserRole = "analyst"
 
 
 class TokenInfo(Reply):
     id: Id
     name: Name
-    role: Role
+    role: UserRole
     created_at: AwareDatetime
     revoked_at: AwareDatetime | None = None
 

@@ -26,14 +26,14 @@ LABEL = "rifl"
 
 
 @dataclass
-class Request:
+class RawRequest:
     method: str
     url: str  # as the site wrote it: behind a proxy, rebuilt from the public address
     headers: MutableMapping[str, str]
 
 
 @dataclass(frozen=True)
-class Claim:
+class RequestSignature:
     """What a request says of itself. The caller must know the key and refuse a nonce it has seen."""
 
     key: str
@@ -55,7 +55,7 @@ _VERIFIER = _Verifier(signature_algorithm=algorithms.ED25519, key_resolver=_Name
 _REQUIRED = {f'"{component}"' for component in COVERED}
 
 
-def sign_request(request: Request, body: bytes, key: Key) -> None:
+def sign_request(request: RawRequest, body: bytes, key: Key) -> None:
     request.headers[PROTOCOL_HEADER] = str(PROTOCOL)
     resolver = MappingKeyResolver(public_keys={}, private_keys={key.public: key.private})
     HTTPMessageSigner(signature_algorithm=algorithms.ED25519, key_resolver=resolver).sign(
@@ -68,17 +68,21 @@ def sign_request(request: Request, body: bytes, key: Key) -> None:
     )
 
 
-def verify_request(request: Request, body: bytes) -> Claim:
+def verify_request(request: RawRequest, body: bytes) -> RequestSignature:
     """Check that the key which the request names signed it, body included, within the allowed skew."""
     try:
-        (signature,) = _VERIFIER.verify(request, max_age=timedelta(0), body=body)
-        given = signature.parameters
-        claim = Claim(str(given["keyid"]), str(given["nonce"]), int(given["created"]))
+        (verified,) = _VERIFIER.verify(request, max_age=timedelta(0), body=body)
+        given = verified.parameters
+        signature = RequestSignature(str(given["keyid"]), str(given["nonce"]), int(given["created"]))
     except (HTTPMessageSignaturesException, ValueError, KeyError) as error:
         raise TrustError("The request's signature is missing, stale or wrong.") from error
-    if signature.label != LABEL or len(claim.nonce) != 32 or _REQUIRED - signature.covered_components.keys():
+    if (
+        verified.label != LABEL
+        or len(signature.nonce) != 32
+        or _REQUIRED - verified.covered_components.keys()
+    ):
         raise TrustError("The request's signature lacks its label, its nonce or a part that it must cover.")
-    return claim
+    return signature
 
 
 def version_gap(agent: str, coordinator: str) -> str:

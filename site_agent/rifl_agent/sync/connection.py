@@ -54,7 +54,7 @@ class Connection:
     def _request(self, method: str, path: str, key: Key, body: bytes = b"") -> bytes:
         headers = {"content-type": "application/json"} if body else {}
         request = self._client.build_request(method, self.url + path, content=body, headers=headers)
-        http.sign_request(http.Request(method, str(request.url), request.headers), body, key)
+        http.sign_request(http.RawRequest(method, str(request.url), request.headers), body, key)
         try:
             response = self._client.send(request, stream=True)
             try:

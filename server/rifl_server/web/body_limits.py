@@ -1,7 +1,4 @@
-"""Limits on size, nesting and rate. Each refuses before any other work."""
-
-import time
-from collections import Counter
+"""Limits on a body's size and nesting. Each refuses before any other work."""
 
 import numpy as np
 from fastapi import HTTPException, Request
@@ -17,46 +14,7 @@ _IGNORED = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = bytes.maketrans(b'"[]{}', b"\x00\x01\xff\x01\xff")
 
 
-class Rate:
-    """Counts by name within each minute, on this replica."""
-
-    def __init__(self, per_minute: int) -> None:
-        self._limit = per_minute
-        self._minute, self._counts = 0.0, Counter[str]()
-
-    def is_spent(self, name: str) -> bool:
-        return self._current()[name] >= self._limit
-
-    def count(self, name: str) -> None:
-        self._current()[name] += 1
-
-    def check(self, name: str) -> None:
-        if self.is_spent(name):
-            raise too_many_requests()
-
-    def spend(self, name: str) -> None:
-        self.check(name)
-        self.count(name)
-
-    def _current(self) -> Counter[str]:
-        if (now := minute()) != self._minute:
-            self._minute, self._counts = now, Counter()
-        return self._counts
-
-
-def minute() -> float:
-    return time.monotonic() // 60
-
-
-def too_many_requests() -> RefusedError:
-    return RefusedError("There were too many requests, or too many refused ones. Try again in a minute.", 429)
-
-
-def address(scope: Scope) -> str:
-    return str((scope.get("client") or ("",))[0])
-
-
-def limited(scope: Scope, receive: Receive) -> Receive:
+def limit_size(scope: Scope, receive: Receive) -> Receive:
     """Reading a body fails as soon as it is declared, or found, to be too large."""
     limit = limits.BODY_BYTES if scope["path"].startswith(LARGE_BODIES) else SMALL_BODY_BYTES
     size = 0

@@ -21,22 +21,22 @@ from rifl.study.study import Study
 from rifl.wire import api
 from rifl.wire.messages import Bundle, Plan
 from rifl_server.service import access, membership, results, studies
-from rifl_server.service.course import PUBLISHED
-from rifl_server.web import guards
-from rifl_server.web.routing import Db, Guarded, reply, takes
-from rifl_server.web.waiting import ANY_CHANGE
+from rifl_server.service.lifecycle import PUBLISHED
+from rifl_server.web import body_limits
+from rifl_server.web.long_poll import ANY_CHANGE
+from rifl_server.web.routing import AuthenticatedRoute, Db, json_response, request_body
 
 _bearer = HTTPBearer(scheme_name="token", auto_error=False)
 
 
-class _TokenRoute(Guarded):
-    async def admit(self, request: Request) -> None:
+class _TokenRoute(AuthenticatedRoute):
+    async def authenticate(self, request: Request) -> None:
         state, credentials = request.app.state, await _bearer(request)
         if credentials is None:
             raise access.not_recognised()
         actor = await run_in_threadpool(access.authenticate, state.database, credentials.credentials)
         request.state.actor, request.state.caller = actor, actor.name
-        state.requests.spend(actor.token_id)
+        state.requests.hit(actor.token_id)
         for name in request.query_params.keys() - self._parameters:  # or a misspelt label gets another result
             known = ", ".join(self._parameters) or "none"
             raise InputError(f"The query parameter {name[:50]!r} is unknown. This route takes {known}.")
@@ -62,9 +62,9 @@ async def _label(
     return label or PUBLISHED
 
 
-Actor = Annotated[access.Actor, Depends(_actor)]
-Body = Annotated[bytes, Depends(guards.shallow_body)]
-Label = Annotated[str, Depends(_label)]
+CurrentActor = Annotated[access.Actor, Depends(_actor)]
+Body = Annotated[bytes, Depends(body_limits.shallow_body)]
+ResultLabel = Annotated[str, Depends(_label)]
 Limit = Annotated[int, Query(ge=1, le=api.PAGE_SIZE)]
 
 analysts, operators = (
@@ -76,12 +76,12 @@ analysts, operators = (
 @analysts.post(
     "/v1/studies",
     status_code=201,
-    openapi_extra=takes(Study),
+    openapi_extra=request_body(Study),
     responses={200: {"model": api.StudyStatus, "description": "It had already been created."}},
 )
 def create_study(
     db: Db,
-    actor: Actor,
+    actor: CurrentActor,
     body: Body,
     response: Response,
     idempotency_key: Annotated[Name | None, Header()] = None,
@@ -108,10 +108,10 @@ async def study_status(
     wait: Annotated[float, Query(ge=0, le=limits.LONG_POLL_SECONDS)] = 0,
 ) -> api.StudyStatus:
     """Waits up to `wait` seconds for the study to end or stall, and for its re-analyses to finish."""
-    waiting, deadline = request.app.state.waiting, asyncio.get_running_loop().time() + wait
-    with waiting.on(ANY_CHANGE) as changed:
+    long_polls, deadline = request.app.state.long_polls, asyncio.get_running_loop().time() + wait
+    with long_polls.subscribe(ANY_CHANGE) as changed:
         while wait and await run_in_threadpool(studies.is_busy, db, id):
-            if not await waiting.until(changed, deadline):
+            if not await long_polls.wait(changed, deadline):
                 break
     return await run_in_threadpool(studies.status, db, id)
 
@@ -123,42 +123,42 @@ def study_plan(db: Db, id: StudyId) -> Plan:
 
 
 @analysts.post("/v1/studies/{id}/cancel")
-def cancel_study(db: Db, actor: Actor, id: StudyId) -> api.StudyStatus:
+def cancel_study(db: Db, actor: CurrentActor, id: StudyId) -> api.StudyStatus:
     """The study's analyst, or an operator."""
     return studies.cancel(db, actor, id)
 
 
-@analysts.post("/v1/studies/{id}/extend", openapi_extra=takes(api.Extension))
-def extend_deadline(db: Db, actor: Actor, id: StudyId, body: Body) -> api.StudyStatus:
+@analysts.post("/v1/studies/{id}/extend", openapi_extra=request_body(api.Extension))
+def extend_deadline(db: Db, actor: CurrentActor, id: StudyId, body: Body) -> api.StudyStatus:
     """The study's analyst, or an operator."""
     return studies.extend(db, actor, id, api.Extension.parse(body, "The extension"))
 
 
 @analysts.post("/v1/studies/{id}/close")
-def close_round(db: Db, actor: Actor, id: StudyId) -> api.StudyStatus:
+def close_round(db: Db, actor: CurrentActor, id: StudyId) -> api.StudyStatus:
     """The study's analyst, or an operator. The quorum must hold."""
     return studies.close(db, actor, id)
 
 
-@analysts.post("/v1/studies/{id}/reanalyses", status_code=202, openapi_extra=takes(Reanalysis))
-def reanalyse(db: Db, actor: Actor, id: StudyId, body: Body) -> api.StudyStatus:
+@analysts.post("/v1/studies/{id}/reanalyses", status_code=202, openapi_extra=request_body(Reanalysis))
+def reanalyse(db: Db, actor: CurrentActor, id: StudyId, body: Body) -> api.StudyStatus:
     """Analyst. Makes a new, labelled result from the stored answers; the published one never changes."""
     return results.reanalyse(db, actor, id, Reanalysis.parse(body, "The re-analysis"))
 
 
 @analysts.get("/v1/studies/{id}/result", response_model=Findings)
-def result(db: Db, id: StudyId, label: Label) -> Response:
+def result(db: Db, id: StudyId, label: ResultLabel) -> Response:
     return Response(results.payload(db, id, label), media_type="application/json")
 
 
 @analysts.get("/v1/studies/{id}/result.csv", response_class=_Csv)
-def result_as_csv(db: Db, id: StudyId, label: Label, sites: bool = False) -> str:
+def result_as_csv(db: Db, id: StudyId, label: ResultLabel, sites: bool = False) -> str:
     """One row for each target or, with `sites`, for each target and site."""
     return Result.model_validate_json(results.payload(db, id, label)).to_csv(sites=sites)
 
 
 @analysts.get("/v1/studies/{id}/report.html", response_class=HTMLResponse)
-def report(db: Db, id: StudyId, label: Label) -> Response:
+def report(db: Db, id: StudyId, label: ResultLabel) -> Response:
     from rifl.report.page import POLICY  # it brings Matplotlib
 
     payload = results.payload(db, id, label)
@@ -167,14 +167,14 @@ def report(db: Db, id: StudyId, label: Label) -> Response:
 
 
 @analysts.get("/v1/studies/{id}/signed-result", response_model=api.SignedResult)
-def signed_result(db: Db, id: StudyId, label: Label) -> Response:
-    return reply(results.signed(db, id, label))
+def signed_result(db: Db, id: StudyId, label: ResultLabel) -> Response:
+    return json_response(results.signed(db, id, label))
 
 
 @analysts.get("/v1/studies/{id}/bundle", response_model=Bundle)
-def bundle(db: Db, id: StudyId, label: Label) -> Response:
+def bundle(db: Db, id: StudyId, label: ResultLabel) -> Response:
     """All that `rifl verify` needs to recompute the result offline."""
-    return reply(results.bundle(db, id, label))
+    return json_response(results.bundle(db, id, label))
 
 
 @operators.get("/v1/sites")
@@ -182,51 +182,54 @@ def list_sites(db: Db) -> list[api.SiteInfo]:
     return membership.list_sites(db)
 
 
-@operators.post("/v1/sites/revoke", status_code=204, openapi_extra=takes(api.SiteName))
-def revoke_site(db: Db, actor: Actor, body: Body) -> None:
+@operators.post("/v1/sites/revoke", status_code=204, openapi_extra=request_body(api.SiteName))
+def revoke_site(db: Db, actor: CurrentActor, body: Body) -> None:
     """Operator. The name is in the body because it may be any text."""
     membership.revoke_site(db, actor, api.SiteName.parse(body, "The request").site)
 
 
-@operators.post("/v1/invitations", status_code=201, openapi_extra=takes(api.InvitationRequest))
-def invite(db: Db, actor: Actor, body: Body) -> api.NewInvitation:
+@operators.post("/v1/invitations", status_code=201, openapi_extra=request_body(api.InvitationRequest))
+def invite(db: Db, actor: CurrentActor, body: Body) -> api.NewInvitation:
     """Operator. It replaces any unused invitation for the same site."""
     return membership.invite(db, actor, api.InvitationRequest.parse(body, "The invitation"))
 
 
 @operators.get("/v1/invitations")
-def list_invitations(db: Db, actor: Actor) -> list[api.InvitationInfo]:
+def list_invitations(db: Db, actor: CurrentActor) -> list[api.InvitationInfo]:
     """Operator."""
     return membership.list_invitations(db, actor)
 
 
 @operators.delete("/v1/invitations/{id}", status_code=204)
-def withdraw_invitation(db: Db, actor: Actor, id: api.Id) -> None:
+def withdraw_invitation(db: Db, actor: CurrentActor, id: api.Id) -> None:
     """Operator."""
     membership.withdraw_invitation(db, actor, id)
 
 
-@operators.post("/v1/tokens", status_code=201, openapi_extra=takes(api.TokenRequest))
-def create_token(db: Db, actor: Actor, body: Body) -> api.NewToken:
+@operators.post("/v1/tokens", status_code=201, openapi_extra=request_body(api.TokenRequest))
+def create_token(db: Db, actor: CurrentActor, body: Body) -> api.NewToken:
     """Operator."""
     return access.create_token(db, actor, api.TokenRequest.parse(body, "The token"))
 
 
 @operators.get("/v1/tokens")
-def list_tokens(db: Db, actor: Actor) -> list[api.TokenInfo]:
+def list_tokens(db: Db, actor: CurrentActor) -> list[api.TokenInfo]:
     """Operator."""
     return access.list_tokens(db, actor)
 
 
 @operators.delete("/v1/tokens/{id}", status_code=204)
-def revoke_token(db: Db, actor: Actor, id: api.Id) -> None:
+def revoke_token(db: Db, actor: CurrentActor, id: api.Id) -> None:
     """Operator."""
     access.revoke_token(db, actor, id)
 
 
 @operators.get("/v1/audit")
 def audit_log(
-    db: Db, actor: Actor, after: Annotated[int, Query(ge=0, lt=2**31)] = 0, limit: Limit = api.PAGE_SIZE
+    db: Db,
+    actor: CurrentActor,
+    after: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+    limit: Limit = api.PAGE_SIZE,
 ) -> list[api.AuditEntry]:
     """Operator. The entries whose number is above `after`, oldest first."""
     return access.audit_log(db, actor, after=after, limit=limit)

@@ -2,19 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rifl.wire.http import PROTOCOL, PROTOCOL_HEADER
-from rifl_server.service import studies
-from rifl_server.store.database import Database
-from rifl_server.web import guards
+from rifl_server.web import body_limits, rate_limit
+from rifl_server.web.metrics import Metrics
 from rifl_server.web.problems import problem
-from rifl_server.web.waiting import Waiting
 
 log = logging.getLogger(__name__)
 
@@ -26,26 +20,8 @@ _HEADERS = {
 _QUIET = ("/health", "/ready", "/metrics", "/v1/site/inbox")  # routine; logged only at debug level
 
 
-class Metrics(Collector):
-    def __init__(self, db: Database, waiting: Waiting) -> None:
-        self._db, self._waiting = db, waiting
-        self.registry = registry = CollectorRegistry()
-        self.requests = Counter("rifl_requests", "Requests answered.", ["route", "status"], registry=registry)
-        self.seconds = Histogram("rifl_request_seconds", "Time to answer.", ["route"], registry=registry)
-        ProcessCollector(registry=registry)
-        registry.register(self)
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield GaugeMetricFamily("rifl_waiting_requests", "Long polls held here.", len(self._waiting.topics))
-        for name, counts in studies.census(self._db).items():
-            gauge = GaugeMetricFamily(f"rifl_{name}", f"The consortium's {name}.", labels=["state"])
-            for state, count in counts.items():
-                gauge.add_metric([state], count)
-            yield gauge
-
-
-class Observer:
-    def __init__(self, app: ASGIApp, metrics: Metrics, failures: guards.Rate) -> None:
+class RequestMiddleware:
+    def __init__(self, app: ASGIApp, metrics: Metrics, failures: rate_limit.RateLimiter) -> None:
         self._app, self._metrics, self._failures = app, metrics, failures
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,19 +35,19 @@ class Observer:
                 status, own = message["status"], dict(message["headers"])
                 message["headers"] = [*message["headers"], *(h for h in _HEADERS.items() if h[0] not in own)]
                 if status == 401:
-                    self._failures.count(guards.address(scope))
+                    self._failures.count(rate_limit.address(scope))
             await send(message)
 
         try:
-            await self._app(scope, guards.limited(scope, receive), send_with_headers)
+            await self._app(scope, body_limits.limit_size(scope, receive), send_with_headers)
         except Exception:
             log.exception("A request failed.")
             if not status:
                 failure = problem(500, "The coordinator failed. Try again; the operator's log has the cause.")
                 await failure(scope, receive, send_with_headers)
-        return self._note(scope, status, time.perf_counter() - start)
+        return self._record(scope, status, time.perf_counter() - start)
 
-    def _note(self, scope: Scope, status: int, seconds: float) -> None:
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
         path = getattr(scope.get("route"), "path", None)  # the template: the path itself is a stranger's text
         route = f"{scope['method']} {path}" if path and status != 405 else "unknown"
         self._metrics.requests.labels(route, status).inc()
@@ -79,6 +55,6 @@ class Observer:
         level = logging.DEBUG if path in _QUIET and status < 400 else logging.INFO
         if log.isEnabledFor(level):
             state = scope.get("state", {})
-            fields = {"status": status, "ms": round(seconds * 1000, 1), "address": guards.address(scope)}
+            fields = {"status": status, "ms": round(seconds * 1000, 1), "address": rate_limit.address(scope)}
             fields |= {name: state[name] for name in ("caller", "cause") if name in state}
             log.log(level, route, extra={"fields": fields})

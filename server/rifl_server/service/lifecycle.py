@@ -1,4 +1,4 @@
-"""How a study moves from round to round. Each function is a part of the caller's transaction."""
+"""A study's life cycle, from round to round. Each function is a part of the caller's transaction."""
 
 import secrets
 import time
@@ -14,20 +14,20 @@ from rifl.wire.documents import Envelope
 from rifl.wire.messages import Plan
 from rifl.wire.outbound import Answer
 from rifl_server.store.database import Database, Transaction
-from rifl_server.store.tables import members, plans, results, seats, site_keys, sites, studies
+from rifl_server.store.tables import assignments, members, plans, results, site_keys, sites, studies
 
 PUBLISHED = ""  # the label of the result that sites receive
 TAKING_ANSWERS = ("open", "stalled")
 GRACE_SECONDS = 120
-WAITING = seats.c.state == "waiting"
+WAITING = assignments.c.state == "waiting"
 
 _NEW_CURSOR = sites.update().where(sites.c.name.in_(bindparam("names"))).values(cursor=bindparam("new"))
-_STANDING = select(
+_ROUND_STATE = select(
     studies.c.id,
     studies.c.state,
     studies.c.round,
     studies.c.deadline,
-    select(seats.c.site).where(WAITING, seats.c.study == studies.c.id).exists().label("waiting"),
+    select(assignments.c.site).where(WAITING, assignments.c.study == studies.c.id).exists().label("waiting"),
 ).where(studies.c.id.in_(bindparam("ids")))
 
 
@@ -37,18 +37,20 @@ def plan_payload(tx: Transaction, study_id: str) -> str:
 
 
 def plan_of(tx: Transaction, study_id: str) -> Plan:
-    return tx.remember(("plan", study_id), lambda: Plan.model_validate_json(plan_payload(tx, study_id)))
+    return tx.cached(("plan", study_id), lambda: Plan.model_validate_json(plan_payload(tx, study_id)))
 
 
 def signed_answers(tx: Transaction, study_id: str) -> tuple[Envelope, ...]:
-    query = select(seats.c.round, seats.c.site, seats.c.answer).where(seats.c.study == study_id)
-    rows = tx.execute(query.where(seats.c.digest.is_not(None)))
+    query = select(assignments.c.round, assignments.c.site, assignments.c.answer).where(
+        assignments.c.study == study_id
+    )
+    rows = tx.execute(query.where(assignments.c.digest.is_not(None)))
     return tuple(Envelope.model_validate_json(answer) for _, _, answer in sorted(map(tuple, rows)))
 
 
 def before_round(tx: Transaction, study_id: str, round: int) -> Transcript:
     """The answers of the closed rounds, for a round whose opening is committed."""
-    return tx.remember(("transcript", study_id, round), lambda: _transcript(tx, study_id, round - 1))
+    return tx.cached(("transcript", study_id, round), lambda: _transcript(tx, study_id, round - 1))
 
 
 def new_cursor() -> str:
@@ -72,7 +74,8 @@ def open_round(tx: Transaction, plan: Plan, round: int, asked: Collection[str]) 
     able = set(tx.scalars(select(site_keys.c.key).where(site_keys.c.trusted)))
     states = {site: "waiting" if plan.roster[site] in able else "absent" for site in asked}
     tx.execute(
-        seats.insert(), [{"study": plan.id, "round": round, "site": s, "state": states[s]} for s in asked]
+        assignments.insert(),
+        [{"study": plan.id, "round": round, "site": s, "state": states[s]} for s in asked],
     )
     deadline = time.time() + duration(plan.study.deadline).total_seconds()
     set_state(tx, plan.id, "open", round=round, deadline=deadline)
@@ -80,8 +83,8 @@ def open_round(tx: Transaction, plan: Plan, round: int, asked: Collection[str]) 
 
 
 def end_round(tx: Transaction, study_id: str) -> None:
-    absent = seats.update().where(WAITING, seats.c.study == study_id).values(state="absent")
-    notify(tx, tx.scalars(absent.returning(seats.c.site)).all())
+    absent = assignments.update().where(WAITING, assignments.c.study == study_id).values(state="absent")
+    notify(tx, tx.scalars(absent.returning(assignments.c.site)).all())
 
 
 def close_round(tx: Transaction, study_id: str, round: int, actor: str) -> bool:
@@ -107,7 +110,7 @@ def queue_analysis(tx: Transaction, study_id: str, label: str, reanalysis: str |
 
 def advance(tx: Transaction, study_ids: Collection[str]) -> None:
     """Close each round that waits for nobody or is past its deadline. Without a quorum, it stalls."""
-    for study in tx.execute(_STANDING, {"ids": list(study_ids)}).all():
+    for study in tx.execute(_ROUND_STATE, {"ids": list(study_ids)}).all():
         due = study.state in TAKING_ANSWERS and (not study.waiting or study.deadline <= time.time())
         if study.state == "stalled" and study.waiting:
             _reopen_at_quorum(tx, plan_of(tx, study.id), study.round)
@@ -116,7 +119,7 @@ def advance(tx: Transaction, study_ids: Collection[str]) -> None:
             tx.record("coordinator", "study.stalled", study.id, f"round {study.round} has no quorum")
 
 
-def meet_deadlines(db: Database) -> None:
+def enforce_deadlines(db: Database) -> None:
     overdue: Select[Any] = select(studies.c.id).where(
         studies.c.state == "open", studies.c.deadline <= time.time()
     )
@@ -128,8 +131,8 @@ def meet_deadlines(db: Database) -> None:
 
 
 def stop_waiting_for(tx: Transaction, site: str) -> None:
-    absent = seats.update().where(WAITING, seats.c.site == site).values(state="absent")
-    advance(tx, tx.scalars(absent.returning(seats.c.study)).all())
+    absent = assignments.update().where(WAITING, assignments.c.site == site).values(state="absent")
+    advance(tx, tx.scalars(absent.returning(assignments.c.study)).all())
 
 
 def _reopen_at_quorum(tx: Transaction, plan: Plan, round: int) -> None:
@@ -142,8 +145,10 @@ def _reopen_at_quorum(tx: Transaction, plan: Plan, round: int) -> None:
 
 
 def _replied(tx: Transaction, study_id: str, round: int) -> Collection[str]:
-    this_round = select(seats.c.site).where(seats.c.study == study_id, seats.c.round == round)
-    return tx.scalars(this_round.where(seats.c.digest.is_not(None))).all()
+    this_round = select(assignments.c.site).where(
+        assignments.c.study == study_id, assignments.c.round == round
+    )
+    return tx.scalars(this_round.where(assignments.c.digest.is_not(None))).all()
 
 
 def _is_quorum(tx: Transaction, plan: Plan, round: int, replied: Collection[str]) -> bool:
@@ -152,8 +157,8 @@ def _is_quorum(tx: Transaction, plan: Plan, round: int, replied: Collection[str]
 
 def _transcript(tx: Transaction, study_id: str, closed: int) -> Transcript:
     transcript: list[dict[str, Answer]] = [{} for _ in range(closed)]
-    query = select(seats.c.answer).where(seats.c.study == study_id, seats.c.round <= closed)
-    for text in tx.scalars(query.where(seats.c.digest.is_not(None))):
+    query = select(assignments.c.answer).where(assignments.c.study == study_id, assignments.c.round <= closed)
+    for text in tx.scalars(query.where(assignments.c.digest.is_not(None))):
         answer = Envelope.model_validate_json(text).unverified(Answer)
         transcript[answer.round - 1][answer.site] = answer
     return [dict(sorted(answers.items())) for answers in transcript]

@@ -14,19 +14,21 @@ from rifl_server.service import inbox, uploads
 from rifl_server.settings import Settings
 from rifl_server.store.database import Database
 from rifl_server.tls import Tls
-from rifl_server.web import people, problems, public, sites
-from rifl_server.web.guards import Rate
-from rifl_server.web.observing import Metrics, Observer
-from rifl_server.web.waiting import Batches, Waiting
+from rifl_server.web import problems, public, sites, users
+from rifl_server.web.batching import Batcher
+from rifl_server.web.long_poll import LongPolls
+from rifl_server.web.metrics import Metrics
+from rifl_server.web.middleware import RequestMiddleware
+from rifl_server.web.rate_limit import RateLimiter
 
 
 def create_app(db: Database, settings: Settings, url: str, tls: Tls | None = None) -> FastAPI:
-    waiting = Waiting()
+    long_polls = LongPolls()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
-        background = Background(db, settings, lambda moved: loop.call_soon_threadsafe(waiting.wake, moved))
+        background = Background(db, settings, lambda moved: loop.call_soon_threadsafe(long_polls.wake, moved))
         background.start()
         if tls:
             background.repeat(tls.renew, 1)
@@ -42,15 +44,16 @@ def create_app(db: Database, settings: Settings, url: str, tls: Tls | None = Non
         generate_unique_id_function=lambda route: route.name,
     )
     state = app.state
-    state.database, state.url, state.waiting = db, url, waiting
-    state.uploads = Batches(partial(uploads.receive, db))
-    state.inboxes = Batches(partial(inbox.collect, db))
-    state.requests, state.failures = Rate(settings.requests_per_minute), Rate(settings.failures_per_minute)
-    state.metrics = Metrics(db, waiting)
+    state.database, state.url, state.long_polls = db, url, long_polls
+    state.uploads = Batcher(partial(uploads.receive, db))
+    state.inboxes = Batcher(partial(inbox.collect, db))
+    state.requests = RateLimiter(settings.requests_per_minute)
+    state.failures = RateLimiter(settings.failures_per_minute)
+    state.metrics = Metrics(db, long_polls)
 
-    app.add_middleware(Observer, metrics=state.metrics, failures=state.failures)
+    app.add_middleware(RequestMiddleware, metrics=state.metrics, failures=state.failures)
     problems.install(app)
-    for router in (sites.router, people.analysts, people.operators, public.router):
+    for router in (sites.router, users.analysts, users.operators, public.router):
         app.include_router(router, responses=problems.DOCUMENTED)
     console.mount(app)
     return app
