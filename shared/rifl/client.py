@@ -19,6 +19,7 @@ from rifl.errors import InputError, RefusedError, RiflError, TrustError, Unreach
 from rifl.report.result import Result
 from rifl.schema import Message, describe
 from rifl.study.study import AgreeOn, Majority, Study
+from rifl.text import listing
 from rifl.wire import api, http, keys
 from rifl.wire.messages import Bundle, Plan
 
@@ -128,15 +129,15 @@ class Client:
         status = self.status(study_id)
         while not status.settled and (label or status.state != "published"):
             if (left := end - time.monotonic()) <= 0:
-                waited_for = ", ".join(status.waiting_for[:10]) or "its analysis"
-                raise RiflError(f"After {timeout:g} s the study still waits for {waited_for}. Wait again.")
+                waited_for = listing(status.waiting_for) or "its analysis"
+                advice = status.upgrade_notice or "Wait again."
+                raise RiflError(f"After {timeout:g} s the study still waits for {waited_for}. {advice}")
             with suppress(UnreachableError):  # a wait of days must outlast a restart
                 status = self.status(study_id, wait=left)
         if status.state == "stalled":
-            raise RiflError(
-                f"Round {status.round} cannot close: too few sites replied for a quorum. "
-                "Late answers still count; extend the deadline, or cancel the study."
-            )
+            cause = f"Round {status.round} cannot close: too few sites replied for a quorum."
+            advice = "Late answers still count; extend the deadline, or cancel the study."
+            raise RiflError(" ".join(filter(None, [cause, status.upgrade_notice, advice])))
         return self.result(study_id, label=label)
 
     def result(self, study_id: str, *, label: str | None = None) -> Result:

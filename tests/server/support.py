@@ -13,6 +13,7 @@ import httpx
 import numpy as np
 
 from rifl.client import Client
+from rifl.study.features import FEATURES
 from rifl.study.study import Study
 from rifl.wire import http, keys
 from rifl.wire.api import Profile
@@ -51,8 +52,9 @@ def until(ready, patience=120):
 
 
 class Site:
-    def __init__(self, coordinator, name=None):
+    def __init__(self, coordinator, name=None, features=FEATURES):
         self.coordinator, self.name, self.key = coordinator, name or unique("Site"), keys.Key()
+        self.features = features
 
     def enrolment(self, **options):
         return self.enrolment_with(self.coordinator.client.invite(self.name, **options).text)
@@ -75,7 +77,9 @@ class Site:
 
     def request(self, method, path, body=b""):
         request = httpx.Request(method, self.coordinator.url + path, content=body)
-        http.sign_request(http.RawRequest(method, str(request.url), request.headers), body, self.key)
+        http.sign_request(
+            http.RawRequest(method, str(request.url), request.headers), body, self.key, self.features
+        )
         return request
 
     def upload_request(self, envelope):

@@ -5,6 +5,7 @@ import pytest
 from http_message_signatures import HTTPMessageSigner, MappingKeyResolver, algorithms
 
 from rifl.errors import TrustError
+from rifl.study.features import FEATURES
 from rifl.wire import http
 from rifl.wire.keys import Key
 
@@ -66,3 +67,26 @@ def test_a_malformed_header_is_refused(value):
 def test_a_version_gap_says_which_end_to_upgrade():
     assert http.version_gap("9", "10").endswith("upgrade the agent.")
     assert http.version_gap("2", "1").endswith("upgrade the coordinator.")
+
+
+def test_features_are_signed():
+    request = signed()
+    assert set(http.verify_request(request, b"body").features) == FEATURES
+    request.headers[http.FEATURES_HEADER] += ",more"
+    with pytest.raises(TrustError):
+        http.verify_request(request, b"body")
+
+
+def test_a_request_that_signs_no_features_has_none():
+    request = signed_by_hand()
+    assert http.verify_request(request, b"body").features == ()
+    request.headers[http.FEATURES_HEADER] = "added-on-the-way"
+    assert http.verify_request(request, b"body").features == ()
+
+
+@pytest.mark.parametrize("features", [["x" * 65], ["a b"], [f"f{number}" for number in range(101)]])
+def test_features_are_bounded(features):
+    request = http.RawRequest("POST", URL, httpx.Headers())
+    http.sign_request(request, b"body", KEY, features)
+    with pytest.raises(TrustError):
+        http.verify_request(request, b"body")

@@ -12,7 +12,7 @@ from rifl import limits
 from rifl.analyses import rounds
 from rifl.errors import RefusedError
 from rifl.results.findings import Findings
-from rifl.wire import keys
+from rifl.wire import feature_list, keys
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Delivery, Inbox, Plan, Task
 from rifl_server.service import identity, lifecycle, results
@@ -23,7 +23,7 @@ from rifl_server.store.tables import assignments, members, sites, studies
 
 FULL_BYTES = limits.INBOX_BYTES // 8  # what does not fit follows once the site has dealt with the rest
 
-_SITES = select(sites.c.key, sites.c.name, sites.c.cursor).where(ENROLLED)
+_SITES = select(sites.c.key, sites.c.name, sites.c.cursor, sites.c.features).where(ENROLLED)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def carry_out(db: Database, site: str) -> Inbox:
 
 def cursors(tx: Transaction) -> dict[str, str]:
     """By key."""
-    return {key: cursor for key, _, cursor in tx.execute(_SITES).all()}
+    return {key: cursor for key, _, cursor, _ in tx.execute(_SITES).all()}
 
 
 def _inboxes(tx: Transaction, owners: dict[str, Row[Any]]) -> dict[str, Inbox]:
@@ -59,10 +59,11 @@ def _inboxes(tx: Transaction, owners: dict[str, Row[Any]]) -> dict[str, Inbox]:
     deliveries: dict[str, list[Delivery]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)
 
-    unread = select(members.c.site, studies.c.id).join_from(members, studies).order_by(studies.c.number)
+    unread = select(members.c.site, studies.c.id, studies.c.features).join_from(members, studies)
     unread = unread.where(members.c.site.in_(owners), ~members.c.acknowledged, studies.c.state == "published")
-    for site, study_id in tx.execute(unread).all():
-        if sizes[site] < FULL_BYTES:
+    for site, study_id, required in tx.execute(unread.order_by(studies.c.number)).all():
+        # An outdated agent could not read its copy. It still gets its tasks, so that it can say why.
+        if sizes[site] < FULL_BYTES and feature_list.covers(owners[site].features, required):
             deliveries[site].append(delivery := _delivery(tx, signer, study_id, site))
             shared = (delivery.bundle.result, *delivery.bundle.answers) if delivery.bundle else ()
             sizes[site] += sum(len(envelope.payload) for envelope in (delivery.site_copy, *shared))

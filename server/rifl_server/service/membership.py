@@ -84,7 +84,9 @@ def revoke_site(db: Database, actor: Actor, site: str) -> None:
             _distrust(tx, site)
 
 
-def enrol(tx: Transaction, envelope: Envelope, *, key: str | None = None, site: str | None = None) -> str:
+def enrol(
+    tx: Transaction, envelope: Envelope, features: str, *, key: str | None = None, site: str | None = None
+) -> str:
     """Spend an invitation. `key` signed the request; `site` is named by a parcel."""
     enrolment = envelope.unverified(Enrolment)
     new_key, now = enrolment.public_key, time.time()
@@ -106,6 +108,7 @@ def enrol(tx: Transaction, envelope: Envelope, *, key: str | None = None, site: 
     tx.execute(invitations.update().where(invitations.c.id == invitation.id).values(used_by=new_key))
     tx.record(name, "site.rekeyed" if invitation.rekey else "site.enrolled", name, new_key)
     row = {"key": new_key, "cursor": lifecycle.new_cursor(), "last_seen": now, "revoked_at": None}
+    row["features"] = features
     if invitation.rekey:
         tx.execute(sites.update().where(sites.c.name == name).values(row))
         _distrust(tx, name)
@@ -113,6 +116,13 @@ def enrol(tx: Transaction, envelope: Envelope, *, key: str | None = None, site: 
         tx.execute(sites.insert().values(row | {"name": name, "enrolled_at": now}))
     tx.execute(site_keys.insert().values(key=new_key, site=name, trusted=True))
     return name
+
+
+def set_features(tx: Transaction, site: str, features: str) -> None:
+    """A change alters the inbox, since results are held back from an agent that cannot read them."""
+    changed = sites.update().where(sites.c.name == site, ENROLLED, sites.c.features != features)
+    if tx.execute(changed.values(features=features, cursor=lifecycle.new_cursor())).rowcount:
+        tx.record(site, "site.features_changed", site, features)
 
 
 def change_key(tx: Transaction, site: str, envelope: Envelope) -> None:

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from sqlalchemy import RowMapping, case, func, select
@@ -13,8 +14,10 @@ from rifl import limits
 from rifl.analyses import rounds
 from rifl.analyses.steps import analysis_of
 from rifl.errors import InputError, RefusedError
+from rifl.study.features import required
 from rifl.study.study import Majority, Study, duration
 from rifl.text import listing
+from rifl.wire import feature_list
 from rifl.wire.api import Extension, StudyInfo, StudyPage, StudyState, StudyStatus
 from rifl.wire.messages import Plan
 from rifl_server.service import lifecycle
@@ -55,6 +58,7 @@ def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> 
             "created_by": actor.name,
             "created_at": plan.created_at.timestamp(),
             "fingerprint": fingerprint,
+            "features": feature_list.join(required(study)),
             "request_key": key,
         }
         tx.execute(studies.insert(), row | {"state": "open", "round": 1, "deadline": 0})
@@ -201,9 +205,11 @@ def _owned_study(tx: Transaction, actor: Actor, study_id: str, states: Collectio
 def _status(tx: Transaction, study_id: str) -> StudyStatus:
     study = find(tx, study_id)
     progress: dict[str, dict[str, Any]] = defaultdict(lambda: {"rounds": ["not_asked"] * study["round"]})
-    roster = select(members.c.site, members.c.acknowledged).where(members.c.study == study_id)
-    for site, acknowledged in tx.execute(roster).all():
-        progress[site] |= {"name": site, "acknowledged": acknowledged}
+    roster = select(members.c.site, members.c.acknowledged, sites.c.features).join_from(members, sites)
+    suffices = cache(lambda features: feature_list.covers(features, study["features"]))  # few sets differ
+    for site, acknowledged, features in tx.execute(roster.where(members.c.study == study_id)).all():
+        upgrade_needed = not (acknowledged or suffices(features))
+        progress[site] |= {"name": site, "acknowledged": acknowledged, "upgrade_needed": upgrade_needed}
     asked = select(assignments.c.site, assignments.c.round, assignments.c.state, assignments.c.reason).where(
         assignments.c.study == study_id
     )

@@ -14,7 +14,7 @@ from sqlalchemy import Row, bindparam, select
 from rifl import limits
 from rifl.analyses import rounds
 from rifl.errors import InputError, RefusedError, RiflError, TrustError
-from rifl.wire import keys
+from rifl.wire import feature_list, keys
 from rifl.wire.api import SiteName
 from rifl.wire.documents import Envelope
 from rifl.wire.http import RequestSignature
@@ -30,7 +30,7 @@ UploadResult = Envelope | SiteName | RiflError  # a receipt, the sender's name, 
 REFUSALS = (InputError, TrustError, RefusedError)
 SEEN_SECONDS = 10  # requests that follow each other closely write the last-seen time once
 
-_SENDERS = select(sites.c.key, sites.c.name, sites.c.last_seen).where(
+_SENDERS = select(sites.c.key, sites.c.name, sites.c.last_seen, sites.c.features).where(
     sites.c.key.in_(bindparam("keys")), ENROLLED
 )
 _SPENT = select(nonces.c.nonce).where(nonces.c.nonce.in_(bindparam("nonces")))
@@ -83,11 +83,14 @@ def receive(db: Database, requests: Sequence[SignedRequest]) -> list[UploadResul
                 request.document,
                 senders.get(request.signature.key),
             )
+            features = feature_list.join(request.signature.features)
             try:
                 if request.nonce in spent:
                     raise not_recognised()
+                if sender and sender.features != features:
+                    membership.set_features(tx, sender.name, features)
                 if document and document.holds(Enrolment):
-                    outcomes[index] = SiteName(site=membership.enrol(tx, document, key=key))
+                    outcomes[index] = SiteName(site=membership.enrol(tx, document, features, key=key))
                 elif sender is None:
                     outcomes[index] = SiteName(site=membership.repeated_key_change(tx, key, document))
                 elif document and document.holds(Answer):
@@ -113,11 +116,14 @@ def receive(db: Database, requests: Sequence[SignedRequest]) -> list[UploadResul
 
 def carry_in(db: Database, parcel: Parcel) -> list[UploadResult]:
     """A parcel's documents, in order. Their own signatures stand in for signed requests."""
+    features = feature_list.join(parcel.features)
+    with db.write() as tx:
+        membership.set_features(tx, parcel.site, features)
     outcomes: list[UploadResult] = []
     for document in parcel.documents:
         try:
             with db.write() as tx:
-                outcomes.append(_carried(tx, parcel.site, document))
+                outcomes.append(_carried(tx, parcel.site, features, document))
         except REFUSALS as refusal:
             outcomes.append(refusal)
     return outcomes
@@ -130,9 +136,9 @@ def delete_expired(db: Database) -> None:
         tx.execute(sessions.delete().where(sessions.c.expires_at < time.time()))
 
 
-def _carried(tx: Transaction, site: str, document: Envelope) -> UploadResult:
+def _carried(tx: Transaction, site: str, features: str, document: Envelope) -> UploadResult:
     if document.holds(Enrolment):
-        return SiteName(site=membership.enrol(tx, document, site=site))
+        return SiteName(site=membership.enrol(tx, document, features, site=site))
     key = tx.scalar(select(sites.c.key).where(sites.c.name == site, ENROLLED))
     if key is None:
         raise RefusedError(f"{site} is not enrolled, or is revoked. Invite it first.", 401)

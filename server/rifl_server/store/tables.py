@@ -65,6 +65,7 @@ sites = Table(
     _required("cursor"),  # changes with the site's inbox
     _required("enrolled_at", Double),
     _required("last_seen", Double),
+    _required("features"),  # those that its agent last said it has
     Column("revoked_at", Double),
 )
 
@@ -93,6 +94,7 @@ studies = Table(
     _required("created_by"),
     _required("created_at", Double),
     _required("fingerprint"),  # of the study as it was sent
+    _required("features"),  # those that it requires of an agent
     Column("request_key", Text),
     Column("error", Text),
     Index("studies_by_state", "state"),

@@ -39,7 +39,8 @@ _SIGNATURE = {
     "in": "header",
     "name": "Signature",
     "description": f"RFC 9421 with Ed25519, labelled `{http.LABEL}`, over {', '.join(http.COVERED)}. It has "
-    "the parameters `created`, `nonce` (32 characters) and `keyid` (the public key in hex).",
+    "the parameters `created`, `nonce` (32 characters) and `keyid` (the public key in hex). "
+    f"It also covers `{http.FEATURES_HEADER}`, if that is sent.",
 }
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
 

@@ -212,6 +212,8 @@ def _show_status(status: "StudyStatus", as_json: bool) -> None:
     say(f"Hospitals know it by its hash, {status.hash}.")
     if status.state in ("open", "stalled"):
         say(f"Round {status.round} of {status.rounds} has its deadline at {views.when(status.deadline)}.")
+    if status.must_upgrade:
+        say(status.upgrade_notice)
     for reanalysis in status.reanalyses:
         say(f'Re-analysis "{reanalysis.label}": {reanalysis.state}. {reanalysis.error or ""}'.strip())
     rounds = (f"Round {number}" for number in range(1, status.round + 1))
@@ -219,7 +221,7 @@ def _show_status(status: "StudyStatus", as_json: bool) -> None:
         (
             site.name,
             *(progress.replace("_", " ") for progress in site.rounds),
-            site.reason and REASONS[site.reason],
+            "upgrade needed" if site.upgrade_needed else site.reason and REASONS[site.reason],
             "yes" if site.acknowledged else "",
         )
         for site in status.sites

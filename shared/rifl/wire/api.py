@@ -12,6 +12,7 @@ from rifl.errors import TrustError
 from rifl.schema import Digest, Message, Name, PublicKey, StudyId
 from rifl.study.options import AnalysisKind
 from rifl.study.study import Duration
+from rifl.text import listing
 from rifl.wire.documents import Envelope
 from rifl.wire.outbound import Refusal
 
@@ -132,6 +133,8 @@ class SiteProgress(Reply):
     reason: Refusal | None = None
     acknowledged: bool
     """Whether the site has verified and stored its copy of the result."""
+    upgrade_needed: bool = False
+    """Its agent lacks a feature that the study requires, so it can neither answer nor get its copy."""
 
 
 class ReanalysisInfo(Reply):
@@ -147,6 +150,17 @@ class StudyStatus(StudyInfo):
     @property
     def waiting_for(self) -> list[str]:
         return [site.name for site in self.sites if "waiting" in site.rounds]
+
+    @property
+    def must_upgrade(self) -> list[str]:
+        return [site.name for site in self.sites if site.upgrade_needed]
+
+    @property
+    def upgrade_notice(self) -> str:
+        """Empty if no site must upgrade."""
+        if not self.must_upgrade:
+            return ""
+        return f"{listing(self.must_upgrade)} must upgrade rifl-agent to take part and to get the result."
 
     @property
     def settled(self) -> bool:

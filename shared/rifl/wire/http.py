@@ -1,7 +1,7 @@
 """Signed requests (RFC 9421 over an RFC 9530 digest), and the protocol's version. No I/O."""
 
 import secrets
-from collections.abc import MutableMapping
+from collections.abc import Collection, MutableMapping
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -14,13 +14,17 @@ from http_message_signatures import (
     MappingKeyResolver,
     algorithms,
 )
+from pydantic import TypeAdapter
 
 from rifl import limits
 from rifl.errors import TrustError
+from rifl.study.features import FEATURES
+from rifl.wire import feature_list
 from rifl.wire.keys import Key, load_public
 
 PROTOCOL = 1
 PROTOCOL_HEADER = "rifl-protocol"  # on every request of a site and every reply
+FEATURES_HEADER = "rifl-features"  # what the agent can do; left out if it is nothing
 COVERED = ("@method", "@target-uri", "content-digest", PROTOCOL_HEADER)
 LABEL = "rifl"
 
@@ -39,6 +43,7 @@ class RequestSignature:
     key: str
     nonce: str
     created: int
+    features: tuple[str, ...] = ()
 
 
 class _NamedKey(HTTPSignatureKeyResolver):
@@ -53,17 +58,22 @@ class _Verifier(HTTPMessageVerifier):
 _VERIFIER = _Verifier(signature_algorithm=algorithms.ED25519, key_resolver=_NamedKey())
 # Compared here, since the library's `require_components` parses every name again for each request.
 _REQUIRED = {f'"{component}"' for component in COVERED}
+_FEATURE_LIST: TypeAdapter[tuple[str, ...]] = TypeAdapter(feature_list.FeatureList)
 
 
-def sign_request(request: RawRequest, body: bytes, key: Key) -> None:
+def sign_request(request: RawRequest, body: bytes, key: Key, features: Collection[str] = FEATURES) -> None:
     request.headers[PROTOCOL_HEADER] = str(PROTOCOL)
+    covered = [*COVERED]
+    if features:
+        request.headers[FEATURES_HEADER] = feature_list.join(features)
+        covered.append(FEATURES_HEADER)
     resolver = MappingKeyResolver(public_keys={}, private_keys={key.public: key.private})
     HTTPMessageSigner(signature_algorithm=algorithms.ED25519, key_resolver=resolver).sign(
         request,
         key_id=key.public,
         nonce=secrets.token_hex(16),
         label=LABEL,
-        covered_component_ids=COVERED,
+        covered_component_ids=covered,
         body=body,
     )
 
@@ -73,7 +83,11 @@ def verify_request(request: RawRequest, body: bytes) -> RequestSignature:
     try:
         (verified,) = _VERIFIER.verify(request, max_age=timedelta(0), body=body)
         given = verified.parameters
-        signature = RequestSignature(str(given["keyid"]), str(given["nonce"]), int(given["created"]))
+        listed = verified.covered_components.get(f'"{FEATURES_HEADER}"', "")  # only a signed list counts
+        features = _FEATURE_LIST.validate_python(feature_list.split(listed))
+        signature = RequestSignature(
+            str(given["keyid"]), str(given["nonce"]), int(given["created"]), features
+        )
     except (HTTPMessageSignaturesException, ValueError, KeyError) as error:
         raise TrustError("The request's signature is missing, stale or wrong.") from error
     if (

@@ -11,6 +11,7 @@ from rifl.errors import InputError
 from rifl.schema import Digest, Message, Name, PublicKey, RoundNumber, StudyId
 from rifl.study.study import Study
 from rifl.wire.documents import Document, Envelope
+from rifl.wire.feature_list import FeatureList
 from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
 
 INBOX_PATH = "/v1/site/inbox"
@@ -124,3 +125,4 @@ class Parcel(Message):
     format: Literal[1] = 1
     site: Name
     documents: tuple[Envelope, ...] = Field(max_length=1000)
+    features: FeatureList = ()

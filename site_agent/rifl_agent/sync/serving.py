@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from rifl import limits
 from rifl.errors import InputError, RefusedError, RiflError
+from rifl.study.features import FEATURES
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Inbox, Invitation, Parcel
 from rifl.wire.outbound import Answer, Enrolment, KeyChange
@@ -68,7 +69,8 @@ def act_on(site: Site, inbox: Inbox | None) -> None:
 
 
 def parcel(site: Site) -> Parcel:
-    return Parcel(site=site.identity.site, documents=tuple(entry.envelope for entry in site.store.outbox()))
+    documents = tuple(entry.envelope for entry in site.store.outbox())
+    return Parcel(site=site.identity.site, documents=documents, features=tuple(sorted(FEATURES)))
 
 
 def send_queued(site: Site, connection: Connection) -> None:
