@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,13 +14,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from rifl import limits
 from rifl.analyses.rounds import Reanalysis
-from rifl.errors import InputError, RefusedError, RiflError, TrustError, UnreachableError
+from rifl.errors import InputError, RiflError, TrustError, UnreachableError
 from rifl.report.result import Result
 from rifl.schema import Message, describe
 from rifl.study.study import AgreeOn, Majority, Study
 from rifl.text import listing
-from rifl.wire import api, http, keys
+from rifl.wire import api, keys
 from rifl.wire.messages import Bundle, Plan
+from rifl.wire.transport import HttpClient
 
 T = TypeVar("T")
 
@@ -31,25 +31,20 @@ RETRY_PAUSES = (0.25, 1, 3)
 class Client:
     """`Client.from_profile("me.json")`, as a context manager or closed with `close`."""
 
-    def __init__(self, profile: api.Profile, *, trust_env: bool = True) -> None:
+    def __init__(
+        self, profile: api.Profile, *, trust_env: bool = True, transport: httpx.BaseTransport | None = None
+    ) -> None:
         """With `trust_env`, the proxy variables and RIFL_CA_BUNDLE apply."""
         self.profile = profile
-        try:
-            trust = ssl.create_default_context(cadata=profile.authority)
-            if trust_env and (extra := os.environ.get("RIFL_CA_BUNDLE")):
-                trust.load_verify_locations(extra)
-        except OSError as error:
-            raise InputError(f"The profile's authority or RIFL_CA_BUNDLE is not PEM text: {error}") from None
-        try:
-            self._http = httpx.Client(
-                base_url=profile.url,
-                headers={"authorization": f"Bearer {profile.token}", "content-type": "application/json"},
-                verify=trust,
-                trust_env=trust_env,
-                timeout=httpx.Timeout(limits.LONG_POLL_SECONDS + 35, connect=15),
-            )
-        except (ValueError, ImportError, httpx.InvalidURL) as error:
-            raise InputError(f"The profile's url or HTTPS_PROXY is not usable: {error}") from None
+        self._http = HttpClient(
+            profile.url,
+            profile.authority,
+            ca_bundle=os.environ.get("RIFL_CA_BUNDLE") if trust_env else None,
+            ca_setting="RIFL_CA_BUNDLE",
+            headers={"authorization": f"Bearer {profile.token}"},
+            trust_env=trust_env,
+            transport=transport,
+        )
 
     @classmethod
     def from_profile(cls, path: Path | str | None = None, *, trust_env: bool = True) -> Self:
@@ -208,31 +203,7 @@ class Client:
                 return self._send(method, path, body, **options)
             except UnreachableError:
                 time.sleep(pause)
-        try:
-            response = self._http.request(method, path, content=body.to_bytes() if body else None, **options)
-        except httpx.HTTPError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise TrustError(
-                    f"The certificate at {self.profile.url} is not trusted: {error}. "
-                    "If a proxy inspects TLS here, set RIFL_CA_BUNDLE to its authority's certificate."
-                ) from None
-            raise UnreachableError(
-                f"Cannot reach {self.profile.url}: {str(error).rstrip('.') or type(error).__name__}. "
-                "Check that the coordinator runs, and HTTPS_PROXY and NO_PROXY."
-            ) from None
-        return _content(response)
-
-
-def _content(response: httpx.Response) -> bytes:
-    status = response.status_code
-    if http.PROTOCOL_HEADER not in response.headers:
-        raise UnreachableError(
-            f"A proxy or another server answered (HTTP {status}). Is the coordinator down?"
-        )
-    if response.is_success:
-        return response.content
-    detail = api.Problem.parse(response.content, f"The reply (HTTP {status})").detail
-    raise UnreachableError(detail) if status == 429 or status >= 500 else RefusedError(detail, status)
+        return self._http.request(method, path, body.to_bytes() if body else b"", **options)
 
 
 def _study(study_id: str) -> str:

@@ -103,7 +103,7 @@ def test_the_audit_log_shows_a_changed_removed_or_cut_entry(tmp_path, database):
         for change, number in [(audit.delete(), 7), (audit.update().values(actor="Nobody"), 4)]:
             with hub.db.write() as tx:
                 tx.execute(change.where(audit.c.number == number))
-            with pytest.raises(TrustError, match=f"Entry {number} "):
+            with pytest.raises(TrustError, match=f"altered at entry {number}. "):
                 verify_audit(hub.client.audit())
 
 

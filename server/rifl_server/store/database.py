@@ -9,8 +9,9 @@ from typing import Any, TypeVar, cast
 
 from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, select
 
+from rifl.chain import GENESIS
 from rifl.errors import InputError, UnreachableError
-from rifl.wire.api import NO_ENTRY, audit_hash
+from rifl.wire.api import AUDIT_CHAIN
 from rifl_server.store.tables import audit
 
 T = TypeVar("T")
@@ -50,11 +51,11 @@ class Transaction:
         self.events.append({"actor": actor, "action": action, "subject": subject, "detail": detail})
 
     def _append_to_audit_log(self) -> None:
-        number, head = self.execute(AUDIT_HEAD).first() or (0, NO_ENTRY)
+        number, head = self.execute(AUDIT_HEAD).first() or (0, GENESIS)
         at, rows = datetime.now(UTC).isoformat(timespec="milliseconds"), []
         for fields in self.events:
             number += 1
-            head = audit_hash(head, number, at, **fields)
+            head = AUDIT_CHAIN.link(head, (number, at, *fields.values()))
             rows.append({"number": number, "at": at, "hash": head, **fields})
         self.execute(audit.insert(), rows)
 

@@ -1,14 +1,12 @@
 """What analysts and operators send to the coordinator, and what it tells them."""
 
-import hashlib
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints
 
-from rifl.errors import TrustError
+from rifl.chain import GENESIS, HashChain
 from rifl.schema import Digest, Message, Name, PublicKey, StudyId
 from rifl.study.options import AnalysisKind
 from rifl.study.study import Duration
@@ -17,7 +15,7 @@ from rifl.wire.documents import Envelope
 from rifl.wire.outbound import Refusal
 
 PAGE_SIZE = 500
-NO_ENTRY = "0" * 64  # what the first entry of the audit log follows
+AUDIT_CHAIN = HashChain("audit log", separators=(",", ":"))
 
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 UserRole = Literal["reader", "analyst", "operator"]  # each may do all that those before it may
@@ -193,23 +191,7 @@ class AuditEntry(Reply):
     """SHA-256 of the compact, ASCII JSON array of the previous hash and the six fields above."""
 
 
-def audit_hash(
-    previous: str, number: int, at: str, actor: str, action: str, subject: str, detail: str
-) -> str:
-    fields = [previous, number, at, actor, action, subject, detail]
-    return hashlib.sha256(json.dumps(fields, separators=(",", ":")).encode()).hexdigest()
-
-
 def verify_audit(entries: Iterable[AuditEntry], earlier_head: str | None = None) -> tuple[int, str]:
     """The length and head of an unbroken log. Only a head noted earlier shows a rewritten or cut one."""
-    length, head, found = 0, NO_ENTRY, earlier_head is None
-    for length, entry in enumerate(entries, start=1):
-        head = audit_hash(head, length, entry.at, entry.actor, entry.action, entry.subject, entry.detail)
-        if (entry.number, entry.hash) != (length, head):
-            raise TrustError(
-                f"Entry {length} of the audit log was changed or removed. Compare with a back-up."
-            )
-        found = found or head == earlier_head
-    if not found:
-        raise TrustError("The audit log no longer holds that head: it was rewritten, cut or restored.")
-    return length, head
+    links = (((e.number, e.at, e.actor, e.action, e.subject, e.detail), b"", e.hash) for e in entries)
+    return AUDIT_CHAIN.verify(links, GENESIS if earlier_head is None else earlier_head)

@@ -95,7 +95,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check the chain of hashes, and print the last one."""
-    from rifl_agent.storage.ledger import GENESIS
+    from rifl.chain import GENESIS
     from rifl_agent.storage.site import Site
 
     with Site(folder) as site:

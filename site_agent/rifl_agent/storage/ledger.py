@@ -1,18 +1,17 @@
 """The site's own record, hash-chained: what it sent, received and decided."""
 
-import hashlib
-import json
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from rifl.errors import InputError, TrustError
+from rifl.chain import GENESIS, Fields, HashChain
+from rifl.errors import InputError
 from rifl.wire.documents import Envelope
 
 Direction = Literal["sent", "received", "decided"]
-GENESIS = "0" * 64
+_CHAIN = HashChain("ledger", separators=(", ", ": "))
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Ledger:
         ).fetchone()
         number, previous = last or (0, GENESIS)
         header = (number + 1, datetime.now(UTC).isoformat(timespec="seconds"), direction, kind, study, round)
-        row = (*header, body, _link(previous, header, body))
+        row = (*header, body, _CHAIN.link(previous, header, body))
         self._database.execute("INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         return Entry(*row)
 
@@ -65,17 +64,10 @@ class Ledger:
 
     def verify(self, noted: str = GENESIS) -> tuple[int, str]:
         """Return the length and the last hash. A hash `noted` earlier shows that nothing was cut off."""
-        length, head, found = 0, GENESIS, noted == GENESIS
-        for length, e in enumerate(self, start=1):
-            header = (e.number, e.at, e.direction, e.kind, e.study, e.round)
-            if e.number != length or not isinstance(e.body, bytes) or e.hash != _link(head, header, e.body):
-                raise TrustError(f"The ledger was altered at entry {length}. Compare it with a back-up.")
-            head = e.hash
-            found = found or head == noted
-        if not found:
-            raise TrustError("The ledger does not hold that hash: it was cut short or rewritten since.")
-        return length, head
+        return _CHAIN.verify(map(_as_link, self), noted)
 
 
-def _link(previous: str, header: tuple[object, ...], body: bytes) -> str:
-    return hashlib.sha256(json.dumps([previous, *header]).encode() + body).hexdigest()
+def _as_link(entry: Entry) -> tuple[Fields, bytes, str]:
+    header = (entry.number, entry.at, entry.direction, entry.kind, entry.study, entry.round)
+    # SQLite keeps a body that was edited by hand as text, which must not pass for the bytes.
+    return header, entry.body if isinstance(entry.body, bytes) else repr(entry.body).encode(), entry.hash
