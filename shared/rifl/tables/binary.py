@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from rifl.errors import InputError
-from rifl.tables.request import HEADER_ROWS, Batch, Batches, Request, fold, shown
+from rifl.tables.request import HEADER_ROWS, Batch, Batches, ColumnRequest, fold, shown
 
 BATCH_CELLS = 2**21
 
 
-def read_parquet(path: Path, request: Request) -> Batches:
+def read_parquet(path: Path, request: ColumnRequest) -> Batches:
     table = pl.scan_parquet(path, glob=False)
     header = table.collect_schema().names()
     positions = request.locate(header)
@@ -25,7 +25,7 @@ def read_parquet(path: Path, request: Request) -> Batches:
         done += frame.height
 
 
-def read_statistical(path: Path, request: Request) -> Batches:
+def read_statistical(path: Path, request: ColumnRequest) -> Batches:
     import pyreadstat
 
     readers = {".sas7bdat": "read_sas7bdat", ".xpt": "read_xport", ".dta": "read_dta"}
@@ -52,7 +52,7 @@ def read_statistical(path: Path, request: Request) -> Batches:
     yield _numbered(frame.cast(dict.fromkeys(single, pl.Float32)), local, 0)
 
 
-def read_spreadsheet(path: Path, request: Request) -> Batches:
+def read_spreadsheet(path: Path, request: ColumnRequest) -> Batches:
     import fastexcel
 
     def load(sheet: str, dtypes: fastexcel.DType) -> pl.DataFrame:
@@ -79,7 +79,7 @@ def read_spreadsheet(path: Path, request: Request) -> Batches:
     yield Batch(np.flatnonzero(filled.to_numpy()) + line + 1, cells)
 
 
-def _sheets(names: list[str], request: Request) -> list[str]:
+def _sheets(names: list[str], request: ColumnRequest) -> list[str]:
     wanted = request.settings.sheet
     chosen = [name for name in names if wanted is None or fold(name) == fold(wanted)]
     if not chosen:
@@ -87,7 +87,7 @@ def _sheets(names: list[str], request: Request) -> list[str]:
     return chosen
 
 
-def _choose_sheet(sheets: dict[str, pl.DataFrame], request: Request) -> tuple[str, int, list[str]]:
+def _choose_sheet(sheets: dict[str, pl.DataFrame], request: ColumnRequest) -> tuple[str, int, list[str]]:
     def rows(*names: str) -> Iterator[tuple[tuple[str, int], list[str]]]:
         for name in names:
             for line, row in enumerate(sheets[name].head(HEADER_ROWS).rows(), start=1):

@@ -11,14 +11,14 @@ import numpy as np
 import polars as pl
 
 from rifl.errors import InputError, UnreachableError
-from rifl.tables.request import Batch, Batches, Request
+from rifl.tables.request import Batch, Batches, ColumnRequest
 
 BATCH_CELLS = 2**18
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _REMEDY = "Check `url`, and that `query` is one SELECT statement that changes nothing."
 
 
-def read_database(url: str, query: str, folder: Path, request: Request, digest: bool) -> Batches:
+def read_database(url: str, query: str, folder: Path, request: ColumnRequest, digest: bool) -> Batches:
     scheme, _, address = url.partition("://")
     dialect = scheme.partition("+")[0]
     if dialect in ("postgresql", "postgres"):

@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from rifl.errors import InputError
-from rifl.tables.request import HEADER_ROWS, Batch, Batches, Request
+from rifl.tables.request import HEADER_ROWS, Batch, Batches, ColumnRequest
 
 BLOCK = 2**23  # characters; a wide table's blocks are longer
 SEPARATORS = (",", ";", "\t", "|")
@@ -25,7 +25,7 @@ SEPARATORS = (",", ";", "\t", "|")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
-def read_delimited(path: Path, request: Request) -> Batches:
+def read_delimited(path: Path, request: ColumnRequest) -> Batches:
     origin, settings = request.origin, request.settings
     origin.unit = "line"
     encoding = settings.encoding or _detect(path)
@@ -64,7 +64,7 @@ def _candidates(head: list[str], separators: Sequence[str]) -> Iterator[tuple[tu
 
 
 class _Parser:
-    def __init__(self, request: Request, header: Sequence[str], line: int) -> None:
+    def __init__(self, request: ColumnRequest, header: Sequence[str], line: int) -> None:
         self.origin = request.origin
         self.skipped = frozenset(request.settings.skip_lines)
         self.positions = request.locate(header)

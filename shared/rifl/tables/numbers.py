@@ -81,8 +81,10 @@ class NumberReader:
             unread = unread[tidy.is_null().to_numpy()]
 
         columns = self._split(values, names, lines)
+        if not len(unread):
+            return columns
         ends = np.searchsorted(unread, np.arange(1, len(names)) * len(lines))
-        for name, indices in zip(names, np.split(unread, ends), strict=True) if len(unread) else ():
+        for name, indices in zip(names, np.split(unread, ends), strict=True):
             if len(indices):
                 words = cells.gather(indices)
                 meanings = {}

@@ -21,9 +21,9 @@ from rifl.tables.codes import Codebook
 from rifl.tables.database import read_database
 from rifl.tables.delimited import read_delimited
 from rifl.tables.numbers import NumberReader, as_text
-from rifl.tables.request import Batch, Batches, Origin, Request
+from rifl.tables.request import Batch, Batches, ColumnRequest, Origin
 from rifl.tables.settings import Settings
-from rifl.tables.table import Table, Text
+from rifl.tables.table import Table, TextColumn
 
 _READERS = {
     **dict.fromkeys(SPREADSHEETS, read_spreadsheet),
@@ -47,7 +47,7 @@ def read_table(
     try:
         with path.open("rb") as file, ThreadPoolExecutor(1) as aside:
             hashing = aside.submit(hashlib.file_digest, file, "sha256") if digest else None
-            table = _collect(_ahead(reader(path, request)), request, numbers, text)
+            table = _collect(_prefetched(reader(path, request)), request, numbers, text)
             request.origin.digest = hashing.result().hexdigest() if hashing else ""
             return table
     except OSError as error:
@@ -82,13 +82,13 @@ def _request(
     text: Sequence[str],
     optional: Collection[str],
     settings: Settings | None,
-) -> Request:
+) -> ColumnRequest:
     settings = settings or Settings()
     origin = Origin(name, decimal=settings.decimal)
-    return Request(origin, settings, [*text, *numbers], optional, {*numbers} - {*text})
+    return ColumnRequest(origin, settings, [*text, *numbers], optional, {*numbers} - {*text})
 
 
-def _ahead(batches: Batches) -> Batches:
+def _prefetched(batches: Batches) -> Batches:
     """Read each batch while the last is converted. The first settles how numbers are written."""
     with closing(batches), ThreadPoolExecutor(1) as aside:
         yield next(batches)
@@ -98,7 +98,7 @@ def _ahead(batches: Batches) -> Batches:
             yield batch
 
 
-def _collect(batches: Batches, request: Request, numbers: Sequence[str], text: Sequence[str]) -> Table:
+def _collect(batches: Batches, request: ColumnRequest, numbers: Sequence[str], text: Sequence[str]) -> Table:
     origin, settings = request.origin, request.settings
     codebook = Codebook(settings)
     reader = NumberReader(origin, settings, codebook)
@@ -116,7 +116,8 @@ def _collect(batches: Batches, request: Request, numbers: Sequence[str], text: S
     columns = {name: buffer.values for name, buffer in buffers.items()}
     table = Table(origin, settings, codebook, lines.values, columns, dictionary.columns())
     _refuse_totals(table)
-    _refuse_undecoded(table, dictionary.undecoded)
+    if dictionary.undecoded:
+        _refuse_undecoded(table)
     return table
 
 
@@ -160,7 +161,7 @@ class _Dictionary:
         self._values.append(values)
         self._size += len(values)
 
-    def columns(self) -> dict[str, Text]:
+    def columns(self) -> dict[str, TextColumn]:
         values, merged = _encode(pl.concat(self._values).str.strip_chars())
         self.undecoded = values.str.contains("\ufffd", literal=True).any()
         columns = {}
@@ -168,16 +169,16 @@ class _Dictionary:
             codes = merged[self._codes.pop(name).values]
             used = np.zeros(len(values), dtype=np.bool_)
             used[codes] = True
-            columns[name] = Text(values.filter(used), (np.cumsum(used, dtype=np.uint32) - 1)[codes])
+            columns[name] = TextColumn(values.filter(used), (np.cumsum(used, dtype=np.uint32) - 1)[codes])
         return columns
 
 
-def _encode(cells: pl.Series) -> Text:
+def _encode(cells: pl.Series) -> TextColumn:
     coded = cells.cast(pl.Categorical(pl.Categories.random()))
     codes = coded.to_physical().to_numpy()
     example = np.zeros(int(codes.max()) + 1 if len(codes) else 0, dtype=np.int64)
     example[codes] = np.arange(len(codes))
-    return Text(coded.gather(example).cast(pl.String), codes)
+    return TextColumn(coded.gather(example).cast(pl.String), codes)
 
 
 def _refuse_totals(table: Table) -> None:
@@ -201,8 +202,8 @@ def _ends_in_largest(values: Floats) -> bool:
     return bool(np.count_nonzero(sizes) > 5 and sizes[-1] > 2 * sizes[:-1].max())
 
 
-def _refuse_undecoded(table: Table, undecoded: bool) -> None:
-    for name, (values, codes) in table.text.items() if undecoded else ():
+def _refuse_undecoded(table: Table) -> None:
+    for name, (values, codes) in table.text.items():
         if (rows := values.str.contains("\ufffd", literal=True).to_numpy()[codes]).any():
             raise InputError(
                 f"{table.at(rows.argmax(), name)} has a character that cannot be decoded. "

@@ -11,6 +11,7 @@ import polars as pl
 from rifl.arrays import Ints
 from rifl.errors import InputError
 from rifl.tables.settings import Settings
+from rifl.text import listing
 
 HEADER_ROWS = 100  # the header is among the first rows
 
@@ -69,7 +70,7 @@ class Origin:
         return f" The file was read as {self.assumed_encoding}; if that is wrong, set `encoding`."
 
 
-class Request:
+class ColumnRequest:
     def __init__(
         self,
         origin: Origin,
@@ -127,10 +128,10 @@ class Request:
         similar = difflib.get_close_matches(absent[0], header, n=3) if len(header) > 20 else []
         hint = "; for an unusual file, set `separator` or `encoding`" if self.origin.separator else ""
         return (
-            f"{self.origin} has no column {_listed(absent)}. It has {_listed(similar or header)}. "
+            f"{self.origin} has no column {_quoted(absent)}. It has {_quoted(similar or header)}. "
             f"Rename the column or, in site.toml, map it under `columns`{hint}.{self.origin.encoding_hint}"
         )
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(shown, names[:20])) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+def _quoted(names: list[str]) -> str:
+    return listing([shown(name) for name in names], most=20)

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from rifl.schema import Message, Name
 
-Cell = Annotated[str, Field(coerce_numbers_to_str=True)]
+CellText = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 MISSING = ("", "NA", "NaN", "NULL", ".", "?")
 
@@ -15,11 +15,11 @@ MISSING = ("", "NA", "NaN", "NULL", ".", "?")
 class Settings(Message):
     columns: dict[Name, Name] = {}
     """The local name of each column that the study calls something else."""
-    codes: dict[Name, dict[str, Cell]] = {}
+    codes: dict[Name, dict[str, CellText]] = {}
     """By the study's column: what each local code stands for. An empty text stands for a missing value."""
     multiply: dict[Name, Annotated[float, Field(gt=0)]] = {}
     """By the study's column: the factor from local units to the study's."""
-    missing: tuple[Cell, ...] = ()
+    missing: tuple[CellText, ...] = ()
     """Further ways of writing a missing value, in any column."""
     encoding: str | None = None
     separator: str | None = Field(default=None, pattern=r"^[\t !#-~]$")

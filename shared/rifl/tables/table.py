@@ -19,7 +19,7 @@ ABSENT = -1  # the level, or group, of a missing value
 UNKNOWN = -2  # of a value that is no level
 
 
-class Text(NamedTuple):
+class TextColumn(NamedTuple):
     """Row i holds `values[codes[i]]`. Values have no outer spaces, and an empty cell is ""."""
 
     values: pl.Series
@@ -35,7 +35,7 @@ class Table:
     codebook: Codebook
     lines: Ints  # where each row is in its source
     numbers: dict[str, Floats]  # NaN is a missing value
-    text: dict[str, Text]
+    text: dict[str, TextColumn]
 
     def at(self, row: int | np.integer, column: str = "") -> str:
         """A cell's place, to begin a message."""
