@@ -8,10 +8,10 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from rifl_server import console
 from rifl_server.background import Background
+from rifl_server.console.app import mount_console
 from rifl_server.service import inbox, uploads
-from rifl_server.settings import Settings
+from rifl_server.settings import ServerSettings
 from rifl_server.store.database import Database
 from rifl_server.tls import Tls
 from rifl_server.web import problems, public, sites, users
@@ -22,7 +22,7 @@ from rifl_server.web.middleware import RequestMiddleware
 from rifl_server.web.rate_limit import RateLimiter
 
 
-def create_app(db: Database, settings: Settings, url: str, tls: Tls | None = None) -> FastAPI:
+def create_app(db: Database, settings: ServerSettings, url: str, tls: Tls | None = None) -> FastAPI:
     long_polls = LongPolls()
 
     @asynccontextmanager
@@ -55,5 +55,5 @@ def create_app(db: Database, settings: Settings, url: str, tls: Tls | None = Non
     problems.install(app)
     for router in (sites.router, users.analysts, users.operators, public.router):
         app.include_router(router, responses=problems.DOCUMENTED)
-    console.mount(app)
+    mount_console(app)
     return app

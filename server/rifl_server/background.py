@@ -10,7 +10,7 @@ from importlib import import_module
 
 from rifl.errors import RiflError, UnreachableError
 from rifl_server.service import inbox, lifecycle, results, uploads
-from rifl_server.settings import Settings
+from rifl_server.settings import ServerSettings
 from rifl_server.store.database import AUDIT_HEAD, Database
 from rifl_server.worker import Worker
 
@@ -21,7 +21,9 @@ DEBOUNCE_SECONDS = 0.1  # a burst of changes is looked at together
 
 
 class Background:
-    def __init__(self, db: Database, settings: Settings, on_change: Callable[[set[str]], object]) -> None:
+    def __init__(
+        self, db: Database, settings: ServerSettings, on_change: Callable[[set[str]], object]
+    ) -> None:
         """`on_change` gets the keys of the sites whose inbox changed."""
         self._db, self._settings, self._on_change = db, settings, on_change
         self._stopping = threading.Event()
@@ -83,8 +85,9 @@ class Background:
         moved = {key for key, _ in cursors.items() ^ self._cursors.items()}
         self._head, self._cursors = head, cursors
         self._on_change(moved)
-        for wake in self._wake_events if pending else ():
-            wake.set()
+        if pending:
+            for wake in self._wake_events:
+                wake.set()
         time.sleep(DEBOUNCE_SECONDS)
 
     def _analyse(self, index: int) -> None:

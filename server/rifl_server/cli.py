@@ -39,10 +39,10 @@ def run(
 ) -> None:
     """Run the coordinator, setting it up the first time. RIFL_SERVER_<OPTION> also sets each option."""
     from rifl_server.serving import serve
-    from rifl_server.settings import Settings
+    from rifl_server.settings import ServerSettings
 
     serve(
-        Settings.load(
+        ServerSettings.load(
             dir=folder,
             database=database,
             host=host,
@@ -148,9 +148,9 @@ def backup(file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None
 def restore(file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None:
     """Restore a back-up into a new folder or an empty database."""
     from rifl_server import setup
-    from rifl_server.settings import Settings
+    from rifl_server.settings import ServerSettings
 
-    settings = Settings.load(dir=folder, database=database)
+    settings = ServerSettings.load(dir=folder, database=database)
     setup.restore(settings, file)
     say(f"Restored. {settings.operator_profile} holds a new operator's token.")
 
@@ -201,7 +201,7 @@ def carry_out(site: views.SiteArgument, file: Path, folder: Dir = None, database
 @contextmanager
 def _open(folder: Path | None, database: str | None) -> Iterator["Database"]:
     from rifl_server import setup
-    from rifl_server.settings import Settings
+    from rifl_server.settings import ServerSettings
 
-    with closing(setup.existing(Settings.load(dir=folder, database=database))) as db:
+    with closing(setup.existing(ServerSettings.load(dir=folder, database=database))) as db:
         yield db

@@ -12,7 +12,7 @@ import uvicorn
 from rifl.errors import InputError
 from rifl_server import logs, setup
 from rifl_server.app import create_app
-from rifl_server.settings import Settings
+from rifl_server.settings import ServerSettings
 from rifl_server.tls import Tls
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ GRACE_SECONDS = 10
 class Replica(uvicorn.Server):
     """It listens from the moment it is made, so whoever finds the operator's profile can connect."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ServerSettings) -> None:
         with ExitStack() as opened:
             self.listener = opened.enter_context(_listen(settings))
             settings = settings.model_copy(update={"port": self.listener.getsockname()[1]})
@@ -60,11 +60,12 @@ class Replica(uvicorn.Server):
         """An idle client never confirms the end of TLS, and would hold up the stop."""
         while True:
             await asyncio.sleep(0.2)
-            for connection in [] if self.server_state.tasks else list(self.server_state.connections):
-                connection.transport.abort()
+            if not self.server_state.tasks:
+                for connection in list(self.server_state.connections):
+                    connection.transport.abort()
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: ServerSettings) -> None:
     logs.configure(settings.log_level)
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: sys.exit())  # uvicorn passes them on once it has stopped
@@ -74,7 +75,7 @@ def serve(settings: Settings) -> None:
     replica.run_until_stopped()
 
 
-def _listen(settings: Settings) -> socket.socket:
+def _listen(settings: ServerSettings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         return socket.create_server((settings.host, settings.port), family=family, backlog=2048)

@@ -1,18 +1,15 @@
 """Settings: each comes from an option, or else from the variable RIFL_SERVER_<NAME>."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, FilePath, HttpUrl, SecretStr, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, FilePath, HttpUrl, SecretStr, field_validator, model_validator
 
-from rifl.errors import InputError
-from rifl.schema import describe
+from rifl.schema import Message
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="RIFL_SERVER_", env_ignore_empty=True, frozen=True)
-
+class ServerSettings(Message):
     dir: Path = Path("coordinator")
     database: SecretStr | None = None
     host: str = "127.0.0.1"
@@ -31,10 +28,10 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, **options: Any) -> Self:
-        try:
-            return cls(**{name: value for name, value in options.items() if value is not None})
-        except ValidationError as error:
-            raise InputError(f"An option or RIFL_SERVER_ variable is not valid: {describe(error)}") from None
+        variables = {name: os.environ.get(f"RIFL_SERVER_{name.upper()}") for name in cls.model_fields}
+        given = {name: text for name, text in variables.items() if text}
+        given |= {name: value for name, value in options.items() if value is not None}
+        return cls.parse(given, "An option or RIFL_SERVER_ variable")
 
     @property
     def sqlite_file(self) -> Path:

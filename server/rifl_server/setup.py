@@ -12,7 +12,7 @@ from rifl.files import write_private
 from rifl.wire.api import Profile, TokenRequest
 from rifl_server import certificates
 from rifl_server.service import access, identity
-from rifl_server.settings import Settings
+from rifl_server.settings import ServerSettings
 from rifl_server.store import backup
 from rifl_server.store.database import Database, Transaction, migrate, revision
 from rifl_server.store.tables import coordinator
@@ -20,13 +20,13 @@ from rifl_server.store.tables import coordinator
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
-def connect(settings: Settings) -> Database:
+def connect(settings: ServerSettings) -> Database:
     """The folder and the database, made if need be."""
     settings.dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     return _database(settings)
 
 
-def existing(settings: Settings) -> Database:
+def existing(settings: ServerSettings) -> Database:
     """The database of a coordinator that has been set up."""
     if settings.database or settings.sqlite_file.exists():
         db = _database(settings)
@@ -38,7 +38,7 @@ def existing(settings: Settings) -> Database:
     raise InputError(f"No coordinator is in {place}. Give its --dir or --database, or run `rifl-server run`.")
 
 
-def prepare(db: Database, settings: Settings) -> str:
+def prepare(db: Database, settings: ServerSettings) -> str:
     """Set up or upgrade the coordinator, and return its public address. Replicas may do so at once."""
     with db.write() as tx:
         migrate(tx)
@@ -51,7 +51,7 @@ def prepare(db: Database, settings: Settings) -> str:
     return url
 
 
-def restore(settings: Settings, path: Path) -> None:
+def restore(settings: ServerSettings, path: Path) -> None:
     with closing(connect(settings)) as db, db.write() as tx:
         backup.restore(tx, path)
         identity.refresh_inboxes(tx)  # sites then offer again what came after the back-up
@@ -59,21 +59,21 @@ def restore(settings: Settings, path: Path) -> None:
         _write_files(tx, settings, new_token=True)
 
 
-def _database(settings: Settings) -> Database:
+def _database(settings: ServerSettings) -> Database:
     return Database(settings.database.get_secret_value() if settings.database else settings.sqlite_file)
 
 
-def _public_url(settings: Settings, earlier: str | None) -> str:
+def _public_url(settings: ServerSettings, earlier: str | None) -> str:
     """Sites sign the address, so one that they may know outlives the option that set it."""
     if settings.url:
         return settings.url
     if earlier and urlsplit(earlier).hostname not in LOOPBACK:
         return earlier
     host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else settings.host
-    return str(Settings.load(url=f"https://{f'[{host}]' if ':' in host else host}:{settings.port}").url)
+    return str(ServerSettings.load(url=f"https://{f'[{host}]' if ':' in host else host}:{settings.port}").url)
 
 
-def _authority(tx: Transaction, settings: Settings) -> str | None:
+def _authority(tx: Transaction, settings: ServerSettings) -> str | None:
     if settings.issues_certificates:
         return certificates.public_part(tx.execute(select(coordinator.c.own_authority)).scalar_one())
     try:
@@ -82,7 +82,7 @@ def _authority(tx: Transaction, settings: Settings) -> str | None:
         raise InputError(f"{settings.authority} holds no certificate. Give --authority a PEM file.") from None
 
 
-def _write_files(tx: Transaction, settings: Settings, *, new_token: bool) -> None:
+def _write_files(tx: Transaction, settings: ServerSettings, *, new_token: bool) -> None:
     contact, path = identity.contact(tx), settings.operator_profile
     if authority := contact["authority"]:
         write_private(settings.dir / "ca.pem", authority.encode())

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from rifl.errors import InputError
 from rifl.files import write_private
 from rifl_server import certificates
-from rifl_server.settings import Settings
+from rifl_server.settings import ServerSettings
 from rifl_server.store.database import Database
 from rifl_server.store.tables import coordinator
 
@@ -17,7 +17,7 @@ RENEWAL_SECONDS = 24 * 3600
 
 
 class Tls:
-    def __init__(self, db: Database, settings: Settings, url: str) -> None:
+    def __init__(self, db: Database, settings: ServerSettings, url: str) -> None:
         self._db, self._settings = db, settings
         self._hosts = sorted({str(urlsplit(url).hostname), "localhost", "127.0.0.1", "::1"})
         self._version: tuple[int, float] | None = None

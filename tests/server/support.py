@@ -143,7 +143,7 @@ class Threaded(Coordinator):
 
     def __init__(self, folder, replica_of=None, **options):
         from rifl_server.serving import Replica
-        from rifl_server.settings import Settings
+        from rifl_server.settings import ServerSettings
 
         super().__init__()
         defaults = {
@@ -152,7 +152,7 @@ class Threaded(Coordinator):
             "failures_per_minute": 10**6,
             "url": replica_of and replica_of.url,
         }
-        self.settings = Settings.load(dir=folder, **defaults | options)
+        self.settings = ServerSettings.load(dir=folder, **defaults | options)
         self.replica = Replica(self.settings)
         self.db, self.port = self.replica.db, self.replica.listener.getsockname()[1]
         thread = threading.Thread(target=self.replica.run_until_stopped)

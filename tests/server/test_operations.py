@@ -13,7 +13,7 @@ from rifl.wire.messages import INBOX_PATH, Inbox, Invitation
 from rifl_server import certificates
 from rifl_server.service import access, identity, results
 from rifl_server.serving import Replica
-from rifl_server.settings import Settings
+from rifl_server.settings import ServerSettings
 from tests.postgres import Postgres
 from tests.server.support import Process, Site, Threaded, until
 
@@ -166,10 +166,10 @@ def test_behind_a_proxy_sites_sign_the_public_address(tmp_path):
 )
 def test_a_wrong_setting_is_explained(tmp_path, options, cause):
     with pytest.raises(InputError, match=cause) as raised:
-        Replica(Settings.load(dir=tmp_path, port=0, **options))
+        Replica(ServerSettings.load(dir=tmp_path, port=0, **options))
     assert "hunter2" not in str(raised.value)
 
 
 def test_a_port_in_use_is_explained(tmp_path, on_sqlite):
     with pytest.raises(InputError, match="--port"):
-        Replica(Settings.load(dir=tmp_path, port=on_sqlite.port))
+        Replica(ServerSettings.load(dir=tmp_path, port=on_sqlite.port))

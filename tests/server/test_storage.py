@@ -15,7 +15,7 @@ from rifl.wire.api import verify_audit
 from rifl.wire.messages import Invitation
 from rifl_server import setup, store
 from rifl_server.service import access, results
-from rifl_server.settings import Settings
+from rifl_server.settings import ServerSettings
 from rifl_server.store.backup import back_up
 from rifl_server.store.database import REVISION, revision
 from rifl_server.store.tables import audit, metadata
@@ -30,7 +30,7 @@ def test_the_migrations_build_the_schema_that_the_code_uses(hub):
 
 
 def test_replicas_that_start_together_set_up_one_coordinator(tmp_path, postgres_url):
-    settings = Settings.load(dir=tmp_path, database=postgres_url)
+    settings = ServerSettings.load(dir=tmp_path, database=postgres_url)
 
     def start(_):
         with closing(setup.connect(settings)) as db:
@@ -43,7 +43,7 @@ def test_replicas_that_start_together_set_up_one_coordinator(tmp_path, postgres_
 
 
 def test_a_newer_schema_is_left_alone(tmp_path, database):
-    settings = Settings.load(dir=tmp_path, database=database)
+    settings = ServerSettings.load(dir=tmp_path, database=database)
     with closing(setup.connect(settings)) as db:
         setup.prepare(db, settings)
         with db.write() as tx:
@@ -117,7 +117,7 @@ def test_a_backup_restores_to_either_database_and_the_study_goes_on(hub, tmp_pat
     assert hub.profile.token not in content
     assert Invitation.from_text(invitation.text).secret not in content
 
-    setup.restore(Settings.load(dir=tmp_path / "new", database=database), tmp_path / "backup")
+    setup.restore(ServerSettings.load(dir=tmp_path / "new", database=database), tmp_path / "backup")
     with Threaded(tmp_path / "new", database=database) as restored:
         assert (restored.profile.authority, restored.client.bundle(done.id)) == (
             hub.profile.authority,
@@ -140,7 +140,7 @@ def test_a_backup_restores_to_either_database_and_the_study_goes_on(hub, tmp_pat
     "damage", [lambda b: b[:-20], lambda _: b"", lambda _: b"text", lambda _: gzip.compress(b"[]")]
 )
 def test_a_damaged_backup_restores_nothing(on_sqlite, tmp_path, database, damage):
-    path, settings = tmp_path / "backup", Settings.load(dir=tmp_path, database=database)
+    path, settings = tmp_path / "backup", ServerSettings.load(dir=tmp_path, database=database)
     back_up(on_sqlite.db, path)
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(InputError, match="not a whole back-up"):

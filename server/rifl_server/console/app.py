@@ -26,7 +26,7 @@ HEADERS = {
 }
 
 
-def mount(app: FastAPI) -> None:
+def mount_console(app: FastAPI) -> None:
     console = FastAPI(openapi_url=None, redirect_slashes=False)
     console.state = app.state
     console.middleware("http")(_with_headers)

@@ -9,6 +9,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from rifl.errors import InputError, RefusedError
 from rifl.results.findings import REASONS
+from rifl.text import plural
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -37,7 +38,7 @@ def relative(moment: datetime) -> str:
     for unit, length in _UNITS.items():
         if abs(seconds) >= length * (2 if unit == "day" else 1):
             number = round(abs(seconds) / length)
-            span = f"{number} {unit}{'s' * (number > 1)}"
+            span = plural(number, unit)
             return f"in {span}" if seconds > 0 else f"{span} ago"
     return "in under a minute" if seconds > 1 else "just now"
 

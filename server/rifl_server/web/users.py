@@ -18,6 +18,7 @@ from rifl.report.result import Result
 from rifl.results.findings import Findings
 from rifl.schema import Name, StudyId
 from rifl.study.study import Study
+from rifl.text import listing
 from rifl.wire import api
 from rifl.wire.messages import Bundle, Plan
 from rifl_server.service import access, membership, results, studies
@@ -37,8 +38,9 @@ class _TokenRoute(AuthenticatedRoute):
         actor = await run_in_threadpool(access.authenticate, state.database, credentials.credentials)
         request.state.actor, request.state.caller = actor, actor.name
         state.requests.hit(actor.token_id)
-        for name in request.query_params.keys() - self._parameters:  # or a misspelt label gets another result
-            known = ", ".join(self._parameters) or "none"
+        # Ignoring them would answer a misspelt label with another result.
+        if unknown := request.query_params.keys() - self._parameters:
+            name, known = min(unknown), listing(self._parameters) or "none"
             raise InputError(f"The query parameter {name[:50]!r} is unknown. This route takes {known}.")
 
     @cached_property
