@@ -2,13 +2,10 @@
 
 import secrets
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
-from functools import cache
-from typing import Any
 
-from sqlalchemy import RowMapping, case, func, select
+from sqlalchemy import RowMapping, bindparam, case, func, select
 
 from rifl import limits
 from rifl.analyses import rounds
@@ -27,6 +24,14 @@ from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import assignments, members, plans, results, sites, studies
 
 UNFINISHED = (*lifecycle.TAKING_ANSWERS, "analysing")
+
+_MEMBERS = select(members.c.site, members.c.acknowledged).where(members.c.study == bindparam("id"))
+_ASSIGNMENTS = (
+    select(assignments.c.site, assignments.c.round, assignments.c.state, assignments.c.reason)
+    .where(assignments.c.study == bindparam("id"))
+    .order_by(assignments.c.round)
+)
+_FEATURE_SETS = select(sites.c.features).distinct()
 
 
 def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> tuple[StudyStatus, bool]:
@@ -204,16 +209,14 @@ def _owned_study(tx: Transaction, actor: Actor, study_id: str, states: Collectio
 
 def _status(tx: Transaction, study_id: str) -> StudyStatus:
     study = find(tx, study_id)
-    progress: dict[str, dict[str, Any]] = defaultdict(lambda: {"rounds": ["not_asked"] * study["round"]})
-    roster = select(members.c.site, members.c.acknowledged, sites.c.features).join_from(members, sites)
-    suffices = cache(lambda features: feature_list.covers(features, study["features"]))  # few sets differ
-    for site, acknowledged, features in tx.execute(roster.where(members.c.study == study_id)).all():
-        upgrade_needed = not (acknowledged or suffices(features))
-        progress[site] |= {"name": site, "acknowledged": acknowledged, "upgrade_needed": upgrade_needed}
-    asked = select(assignments.c.site, assignments.c.round, assignments.c.state, assignments.c.reason).where(
-        assignments.c.study == study_id
-    )
-    for site, round, state, reason in tx.execute(asked.order_by(assignments.c.round)).all():
+    this, unasked = {"id": study_id}, ["not_asked"] * study["round"]
+    progress = {
+        site: {"name": site, "rounds": [*unasked], "acknowledged": acknowledged}
+        for site, acknowledged in tx.execute(_MEMBERS, this).all()
+    }
+    for site in _outdated(tx, study["features"]) & progress.keys():
+        progress[site]["upgrade_needed"] = not progress[site]["acknowledged"]
+    for site, round, state, reason in tx.execute(_ASSIGNMENTS, this).all():
         progress[site]["rounds"][round - 1] = state
         progress[site]["reason"] = reason
     others = select(results.c.label, results.c.state, results.c.error).order_by(results.c.created_at)
@@ -223,3 +226,9 @@ def _status(tx: Transaction, study_id: str) -> StudyStatus:
         "reanalyses": reanalyses.mappings().all(),
     }
     return StudyStatus.model_validate({**study, **details})
+
+
+def _outdated(tx: Transaction, needed: str) -> set[str]:
+    """Sites are many and releases few, so each distinct set of features is judged once."""
+    lacking = [offered for offered in tx.scalars(_FEATURE_SETS) if not feature_list.covers(offered, needed)]
+    return set(tx.scalars(select(sites.c.name).where(sites.c.features.in_(lacking)))) if lacking else set()
