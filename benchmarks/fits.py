@@ -1,5 +1,6 @@
 """Site fits, covariance included, beside glum, statsmodels and lifelines on the same simulated rows."""
 
+import time
 import tracemalloc
 import warnings
 from functools import partial
@@ -11,6 +12,8 @@ from glum import GeneralizedLinearRegressor
 from lifelines import CoxPHFitter
 
 from benchmarks.timing import best_of, heading, row, seconds
+from rifl.disclosure.estimates import protect_information, protect_terms, protect_test
+from rifl.disclosure.noise import Noise
 from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
 
@@ -69,10 +72,10 @@ def compare(family, n):
     fastest = min(times, key=times.get)
     goal = (5 if family == "cox" else 3) if large else 1
     for label, work, target in (("maximum likelihood", ml, goal), ("default", default, 1)):
-        time = best_of(work, 3 if large else 30)
-        ratio = times[fastest] / time
+        took = best_of(work, 3 if large else 30)
+        ratio = times[fastest] / took
         beside = f"{fastest} {seconds(times[fastest])} ({ratio:.1f}x)"
-        row(f"{family}, {n:,} rows, {label}", seconds(time), beside, f"{target}x", ratio >= target)
+        row(f"{family}, {n:,} rows, {label}", seconds(took), beside, f"{target}x", ratio >= target)
     if large:
         tracemalloc.start()
         default()
@@ -85,9 +88,33 @@ def compare(family, n):
         )
 
 
+def protection(family, n):
+    """What protection adds to a default fit, which for Cox includes the test of proportional hazards."""
+    sample, noise = simulate(family, n), Noise((b"benchmark",))
+    for label, count in ("one term", 1), (f"{TERMS} terms", TERMS):
+        columns, laps = list(range(count)), []
+        for _ in range(6):
+            start = time.perf_counter()
+            fit = FAMILIES[family].fit(sample, bias_reduced=True, variance=None)
+            fitted = time.perf_counter()
+            if test := fit.hazards_test(columns):
+                protect_test(test, noise)
+            tested = time.perf_counter()
+            protect_terms(fit, columns, noise)
+            protect_information(fit, np.eye(TERMS)[columns], noise)
+            laps.append((fitted - start, tested - fitted, time.perf_counter() - tested))
+        fitting, testing, added = np.min(laps, axis=0)
+        share = added / (fitting + testing)
+        beside = f"fit {seconds(fitting)}" + (f", protected hazards test {seconds(testing)}" if test else "")
+        what = f"{family}, {n:,} rows, protecting {label}"
+        row(what, f"{seconds(added)} (+{share:.0%})", beside, "+15%", share <= 0.15)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     heading(f"Site fits of {TERMS} terms")
     for n in (1000, 1_000_000):
         for family in ("logistic", "poisson", "gaussian", "cox"):
             compare(family, n)
+    for family in ("logistic", "poisson", "gaussian", "cox"):
+        protection(family, 1_000_000)

@@ -112,10 +112,10 @@ def test_efron_residuals_of_six_rows():
 @pytest.mark.parametrize("options", [{}, {"variance": "sandwich"}, DEFAULT])
 def test_splitting_follow_up_changes_nothing(options):
     sample = draw(strata=True)
-    whole, parts = (fit(each, test_hazards=True, **options) for each in (sample, split(sample, 3)))
+    whole, parts = (fit(each, **options) for each in (sample, split(sample, 3)))
     assert_allclose(parts.coef, whole.coef, rtol=1e-6)
     assert_allclose(parts.cov, whole.cov, rtol=1e-5)
-    assert_allclose(parts.proportional_hazards_p, whole.proportional_hazards_p, rtol=1e-5)
+    assert_allclose(parts.hazards_test(range(3)).p, whole.hazards_test(range(3)).p, rtol=1e-5)
 
 
 def test_times_that_differ_by_rounding_are_tied():
@@ -126,7 +126,7 @@ def test_times_that_differ_by_rounding_are_tied():
 
 def test_the_hazards_test_is_the_score_test_of_a_drifting_effect():
     sample = draw(80, tied=False)
-    ours, times = fit(sample, test_hazards=True), np.sort(sample.time[sample.y > 0])
+    ours, times = fit(sample), np.sort(sample.time[sample.y > 0])
     at_risk = sample.time >= times[:, None]
     failed = 1 - np.append(1, np.cumprod(1 - 1 / at_risk.sum(axis=1))[:-1])
     event, row = np.nonzero(at_risk)  # one stratum for each risk set
@@ -134,7 +134,7 @@ def test_the_hazards_test_is_the_score_test_of_a_drifting_effect():
     died = sample.time[row] == times[event]
     model, null = PHReg(2.0 - died, x, died, strata=event), np.append(ours.coef, np.zeros(3))
     statistic = model.score(null) @ np.linalg.solve(-model.hessian(null), model.score(null))
-    assert_allclose(ours.proportional_hazards_p, chi2.sf(statistic, 3), rtol=1e-4)
+    assert_allclose(ours.hazards_test(range(3)).p, chi2.sf(statistic, 3), rtol=1e-4)
 
 
 def test_a_monotone_likelihood_leaves_the_limit_fit():
@@ -158,7 +158,7 @@ def test_a_column_that_is_constant_within_strata_is_collinear(options):
     wider = fit(replace(sample, x=np.column_stack([sample.x, sample.strata * 0.1])), **options)
     assert wider.collinear.tolist() == [False, False, False, True]
     assert_allclose(wider.coef[:3], fit(sample, **options).coef, rtol=1e-6)
-    alone = fit(replace(sample, x=sample.strata[:, None] * 0.1), test_hazards=True, **options)
+    alone = fit(replace(sample, x=sample.strata[:, None] * 0.1), **options)
     assert not alone.estimable.any()
 
 

@@ -45,7 +45,6 @@ def answer(step: Step, sample: Sample) -> Release:
         bias_reduced=model.estimator == "bias_reduced",
         variance=model.variance,
         efron=model.ties == "efron",
-        test_hazards=True,
     )
     omitted: dict[str, Omission] = {
         term.name: rare.get(term.name) or ("collinear" if collinear else "separation")
@@ -65,6 +64,7 @@ def answer(step: Step, sample: Sample) -> Release:
     except InputError as error:
         raise FitError("collinear", str(error)) from None
 
+    test = fitted.hazards_test(np.flatnonzero(fitted.estimable).tolist())
     summary = RegressionSummary(
         n=n,
         events=_events(sample, model.family, n, minimums.term_support),
@@ -72,7 +72,7 @@ def answer(step: Step, sample: Sample) -> Release:
         coef=coef.tolist(),
         cov=cov.tolist(),
         omitted=omitted,
-        proportional_hazards_p=fitted.proportional_hazards_p,
+        proportional_hazards_p=test.p if test else None,
     )
     return Release(summary)
 

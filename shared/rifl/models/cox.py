@@ -1,9 +1,8 @@
 """Cox's partial likelihood: Efron or Breslow ties, strata, case weights and (entry, time] rows."""
 
 import numpy as np
-from scipy.special import chdtrc
 
-from rifl.arrays import Bools, Floats, Ints
+from rifl.arrays import Floats, Ints
 from rifl.errors import FitError
 from rifl.models.blocks import blocks, centre_of
 from rifl.models.newton import Point
@@ -42,21 +41,37 @@ class PartialLikelihood:
         self.efron, self.event = efron, (sample.y > 0)[order]
         self.weights = np.ones(n) if sample.weights is None else sample.weights[order]
         self.offset = None if sample.offset is None else sample.offset[order]
-        self.order = order
-
-        centre, self.x = centre_of(sample.x), np.empty((n, p))
-        position = np.empty_like(order)
-        position[order] = np.arange(n)
-        squares = np.zeros(p)
-        for rows in blocks(n):
-            centred = np.subtract(sample.x[rows], centre, order="C")
-            self.x[position[rows]] = centred
-            squares += np.einsum("ij,ij->j", centred, centred)
-        self._spread: Floats = np.sqrt(squares / n)
+        self.sample, self.order = sample, order
+        self._x: Floats | None
+        self._x, self.column_spread = self._sorted_columns()
         self.start, self.size = np.zeros(p), float(self.weights.sum(where=self.event))
 
+    @property
+    def x(self) -> Floats:
+        if self._x is None:
+            self._x = self._sorted_columns()[0]
+        return self._x
+
+    def lend_x(self) -> Floats:
+        """`x`, to be overwritten. It is made afresh if it is needed again."""
+        x, self._x = self.x, None
+        return x
+
+    def _sorted_columns(self) -> tuple[Floats, Floats]:
+        """The centred covariates in this order of rows, and their root mean squares."""
+        n, p = self.sample.x.shape
+        centre, x, squares = centre_of(self.sample.x), np.empty((n, p)), np.zeros(p)
+        position = np.empty_like(self.order)
+        position[self.order] = np.arange(n)
+        for rows in blocks(n):
+            centred = np.subtract(self.sample.x[rows], centre, order="C")
+            x[position[rows]] = centred
+            squares += np.einsum("ij,ij->j", centred, centred)
+        spread = np.sqrt(squares / n)
+        return x, np.where(spread > 0, spread, 1.0)
+
     def spread(self, information: Floats) -> Floats:
-        return self._spread  # the information of a column that is constant within strata is only rounding
+        return self.column_spread  # a column that is constant within strata has only rounding for information
 
     def risk(self, coef: Floats) -> Floats:
         risk = self.x @ coef
@@ -67,33 +82,21 @@ class PartialLikelihood:
         risk *= self.weights
         return np.asarray(risk)
 
-    def _sweep(self, coef: Floats, counts: Floats, inverse: Floats) -> tuple[float, Floats, Floats, Floats]:
+    def _sweep(self, risk: Floats, counts: Floats, inverse: Floats) -> tuple[float, Floats, Floats, Floats]:
         clock = (self.time, self.entry, self.by_entry, self.span)
-        return sweep(self.x, self.risk(coef), self.event, counts, *clock, self.efron, inverse)
+        return sweep(self.x, risk, self.event, counts, *clock, self.efron, inverse)
 
     def at(self, coef: Floats) -> Point:
-        return Point(*self._sweep(coef, self.weights, np.empty((0, 0)))[:3])
+        return self.with_counts(self.risk(coef), self.weights)
+
+    def with_counts(self, risk: Floats, counts: Floats) -> Point:
+        """The point at these risks when each row's event counts so many times."""
+        return Point(*self._sweep(risk, counts, np.empty((0, 0)))[:3])
 
     def penalty_slope(self, coef: Floats, inverse: Floats) -> Floats:
-        return self._sweep(coef, self.weights, inverse)[3]
+        return self._sweep(self.risk(coef), self.weights, inverse)[3]
 
-    def proportional_hazards(self, coef: Floats, inverse: Floats, terms: Bools) -> float | None:
-        """The p-value of Grambsch and Therneau's score test that these terms' effects drift with time."""
-        drift = self._failed_before()
-        drift -= drift.mean(where=self.event)
-        score = self.at(coef).score
-        _, drift_score, cross, _ = self._sweep(coef, self.weights * drift, np.empty((0, 0)))
-        information = self._sweep(coef, self.weights * drift**2, np.empty((0, 0)))[2]
-        # The efficient score, since a bias-reduced estimate does not set the score to zero.
-        efficient = ((drift_score - cross @ inverse @ score) / np.where(terms, self._spread, 1))[terms]
-        variance = (information - cross @ inverse @ cross)[np.ix_(terms, terms)]
-        values, vectors = np.linalg.eigh(variance / np.outer(self._spread[terms], self._spread[terms]))
-        known = values > 1e-10 * self.size
-        if not known.any():
-            return None
-        return float(chdtrc(known.sum(), ((efficient @ vectors[:, known]) ** 2 / values[known]).sum()))
-
-    def _failed_before(self) -> Floats:
+    def failed_before(self) -> Floats:
         """One minus the Kaplan-Meier curve of all strata, just before each row's time."""
         time = self.time % self.span
         change = np.bincount(time, minlength=self.span) - np.bincount(

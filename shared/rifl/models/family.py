@@ -10,6 +10,7 @@ import numpy as np
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
 from rifl.models.fit import Fit, Variance
+from rifl.models.newton import too_large
 from rifl.models.sample import Sample
 
 Measure = Literal["odds ratio", "hazard ratio", "rate ratio", "risk ratio", "difference"]
@@ -23,7 +24,6 @@ class FitOptions(NamedTuple):
     bias_reduced: bool
     variance: Variance
     efron: bool
-    test_hazards: bool
 
 
 class Family(ABC):
@@ -41,7 +41,6 @@ class Family(ABC):
         bias_reduced: bool = False,
         variance: Variance | None = "model",
         efron: bool = True,
-        test_hazards: bool = False,
     ) -> Fit:
         """Maximum likelihood as in R, unless told otherwise. No `variance` means the calibrated default."""
         if not len(sample.y):
@@ -54,10 +53,10 @@ class Family(ABC):
             sample = replace(sample, weights=sample.weights / sample.weights.mean())
         # A step that overflows is halved, and the result is checked.
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-            fitted = self._fit(sample, FitOptions(bias_reduced, variance, efron, test_hazards))
+            fitted = self._fit(sample, FitOptions(bias_reduced, variance, efron))
             if np.isfinite(fitted.coef.sum() + fitted.cov.sum()):
                 return replace(fitted, cov=(fitted.cov + fitted.cov.T) / 2)
-        raise FitError("not_converged", "Some values are too large to compute with. Check their units.")
+        raise too_large()
 
     @abstractmethod
     def _fit(self, sample: Sample, options: FitOptions) -> Fit: ...

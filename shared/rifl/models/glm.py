@@ -8,12 +8,9 @@ import numpy as np
 
 from rifl.arrays import Floats, Ints
 from rifl.models.blocks import ROWS, Sums, blocks, centre_of, summed
-from rifl.models.family import FitOptions
-from rifl.models.fit import Fit
 from rifl.models.newton import Maximum, Point
 from rifl.models.pilot import from_pilot
 from rifl.models.sample import Sample
-from rifl.models.sandwich import at_least, require_units
 
 LEVERAGE = 1 - 1e-6  # a row or cluster that alone decides a term has leverage 1
 FEW = 20  # expected events, or Gaussian rows, behind a fitted value
@@ -23,6 +20,7 @@ CONSTANT_OUTCOME = "The outcome does not vary. Check its column and event value.
 class Rows(NamedTuple):
     """Some rows at one value of the coefficients. All but `z` and `mean` carry the case weights."""
 
+    at: slice | Ints
     z: Floats  # (1 + p, rows): the intercept and the centred columns
     mean: Floats
     loglik: float
@@ -30,18 +28,26 @@ class Rows(NamedTuple):
     variance: Floats
 
 
+class FittedRows(NamedTuple):
+    means: Floats
+    distances: Floats  # z'Vz, for the inverse information V
+
+
 class Glm(ABC):
     """The likelihood of an intercept and centred columns. It reads `x` in blocks, and never copies it."""
 
     origin, unit = 0.0, 1.0  # of `y`, on the outcome's own scale
+    has_event_rate = True
+    estimates_dispersion = False
 
     def __init__(self, sample: Sample, centre: Floats | None = None) -> None:
         self.sample, self.weights, self.cluster = sample, sample.weights, sample.cluster
         self.x, self.y, self.offset = sample.x, sample.y, sample.offset
         self.centre = centre_of(sample.x) if centre is None else centre
         n, p = sample.x.shape
-        self._whole = self._columns(slice(None)) if n <= ROWS else None
+        self._whole = self.columns(slice(None)) if n <= ROWS else None
         self._last: tuple[Floats, Rows] | None = None
+        self._fitted: FittedRows | None = None
         self.start = np.zeros(1 + p)
         self.size = n if self.weights is None else float(self.weights.sum())
         self._begin()
@@ -51,8 +57,15 @@ class Glm(ABC):
         """The cumulant function and its two derivatives, the mean and the variance."""
 
     @abstractmethod
-    def link(self, mean: float) -> tuple[float, float]:
-        """The linear predictor and the variance at this mean. Refuses a mean that has none."""
+    def link(self, mean: float) -> float:
+        """The linear predictor at this mean. Refuses a mean that has none."""
+
+    @abstractmethod
+    def variance(self, mean: Floats) -> Floats: ...
+
+    @abstractmethod
+    def largest_residual(self, mean: Floats, dispersion: float) -> Floats | float:
+        """How far from its mean the outcome might have been."""
 
     @abstractmethod
     def half_skew(self, mean: Floats) -> Floats | float:
@@ -61,6 +74,14 @@ class Glm(ABC):
     def dispersion(self, best: Maximum) -> float:
         return 1.0
 
+    def null_dispersion(self) -> float:
+        """The outcome's true variance at the overall rate, over the likelihood's."""
+        return 1.0
+
+    def null_information(self) -> Floats | None:
+        """The information at the start, if it costs nothing."""
+        return None
+
     def floor_dispersion(self, pearson: float) -> float:
         """The dispersion in the floor of a robust variance, given Pearson's estimate."""
         return 1.0
@@ -68,32 +89,22 @@ class Glm(ABC):
     def allow_for_tails(self, influence: Floats, leverage: Floats, rank: int) -> None:  # noqa: B027
         """Inflate, in place, the influence of rows whose variance is poorly estimated."""
 
-    def fit(self, options: FitOptions) -> Fit:
-        best = self._maximise(options.bias_reduced)
-        cov = best.inverse * self.dispersion(best)
-        if options.variance != "model":
-            require_units(self.sample, best)
-            cov, floor = self.sandwich(best, jackknife=options.variance == "robust")
-            cov = at_least(cov, floor, best) if options.variance == "robust" else cov
-        coef, cov = best.coef * self.unit, cov[1:, 1:] * self.unit**2
-        intercept = float(self.origin + coef[0] - coef[1:] @ self.centre)
-        return Fit(coef[1:], cov, best.collinear[1:], best.separated[1:], intercept)
-
-    def _maximise(self, firth: bool) -> Maximum:
+    def maximise(self, firth: bool) -> Maximum:
         return from_pilot(self, self.sample, lambda some: type(self)(some, self.centre), firth)
 
     def _begin(self) -> None:
         """Start from the model with no terms."""
-        self.start[0], variance = self.link(self._mean(self.y))
-        self.size *= variance
+        mean = self.mean_of(self.y)
+        self.start[0] = self.link(mean)
+        self.size *= float(self.variance(np.array(mean)))
         if self.offset is not None:
             top = self.offset.max()
-            self.start[0] -= top + np.log(self._mean(np.exp(self.offset - top)))
+            self.start[0] -= top + np.log(self.mean_of(np.exp(self.offset - top)))
 
-    def _mean(self, values: Floats) -> float:
+    def mean_of(self, values: Floats) -> float:
         return float(values.mean() if self.weights is None else values @ self.weights / self.weights.sum())
 
-    def _columns(self, rows: slice | Ints) -> Floats:
+    def columns(self, rows: slice | Ints) -> Floats:
         x = self.x[rows].T
         z = np.empty((1 + len(x), x.shape[1]))
         z[0] = 1
@@ -106,13 +117,13 @@ class Glm(ABC):
             eta += self.offset[rows]
         cumulant, mean, variance = self.cumulant(eta)
         if self.weights is None:
-            return Rows(z, mean, float(y @ eta - cumulant.sum()), y - mean, variance)
+            return Rows(rows, z, mean, float(y @ eta - cumulant.sum()), y - mean, variance)
         w = self.weights[rows]
-        return Rows(z, mean, float(w @ (y * eta - cumulant)), w * (y - mean), w * variance)
+        return Rows(rows, z, mean, float(w @ (y * eta - cumulant)), w * (y - mean), w * variance)
 
     def _summed(self, coef: Floats, part: Callable[[Rows], Sums]) -> Sums:
         if self._whole is None:
-            return summed(len(self.y), lambda rows: part(self._rows(coef, rows, self._columns(rows))))
+            return summed(len(self.y), lambda rows: part(self._rows(coef, rows, self.columns(rows))))
         if self._last is None or self._last[0] is not coef:  # the penalty's slope follows at the same point
             self._last = coef, self._rows(coef, slice(None), self._whole)
         return part(self._last[1])
@@ -127,8 +138,10 @@ class Glm(ABC):
         return Point(*self._summed(coef, part))
 
     def penalty_slope(self, coef: Floats, inverse: Floats) -> Floats:
+        kept = self._keep()
+
         def part(rows: Rows) -> Sums:
-            return (rows.z @ (_leverage(rows, inverse @ rows.z) * self.half_skew(rows.mean)),)
+            return (rows.z @ (self._leverage(rows, inverse @ rows.z, kept) * self.half_skew(rows.mean)),)
 
         return np.asarray(self._summed(coef, part)[0])
 
@@ -139,12 +152,13 @@ class Glm(ABC):
         Residuals say little there: in a group with no event they are all near zero.
         """
         coef, inverse, n = best.coef, best.inverse, len(self.y)
+        kept = self._keep() if jackknife else None
 
         def part(rows: Rows) -> Sums:
             influence, residual = inverse @ rows.z, rows.residual
-            if not jackknife:
+            if kept is None:
                 return _squares(influence, residual), np.zeros_like(inverse), 0.0
-            leverage = _leverage(rows, influence)
+            leverage = self._leverage(rows, influence, kept)
             self.allow_for_tails(influence, leverage, best.rank)
             return (
                 _squares(influence, residual / (1 - LEVERAGE * leverage)),
@@ -158,10 +172,26 @@ class Glm(ABC):
             total = self._by_cluster(self.cluster, coef, inverse, jackknife)
         return total, floor
 
+    def fitted_rows(self, best: Maximum) -> FittedRows:
+        """Firth's penalty and the jackknife both end by finding these, so a default fit has them already."""
+        if self._fitted is None:
+            self.penalty_slope(best.coef, best.inverse)
+        return self._keep()
+
+    def _keep(self) -> FittedRows:
+        if self._fitted is None:
+            self._fitted = FittedRows(*np.empty((2, len(self.y))))
+        return self._fitted
+
+    def _leverage(self, rows: Rows, inverse_z: Floats, kept: FittedRows) -> Floats:
+        distances = np.einsum("ji,ji->i", inverse_z, rows.z)
+        kept.means[rows.at], kept.distances[rows.at] = rows.mean, distances
+        return np.asarray(rows.variance * distances)
+
     def _by_cluster(self, cluster: Ints, coef: Floats, inverse: Floats, jackknife: bool) -> Floats:
         total = np.zeros_like(inverse)
         for members in _equal_clusters(cluster):
-            z, _, _, residual, variance = self._rows(coef, members.ravel(), self._columns(members.ravel()))
+            _, z, _, _, residual, variance = self._rows(coef, members.ravel(), self.columns(members.ravel()))
             z = z.T.reshape(*members.shape, -1)
             influence = inverse @ (z.mT @ residual.reshape(*members.shape, 1))
             if jackknife:  # Mancl and DeRouen: one Newton step towards the fit without the cluster
@@ -174,10 +204,6 @@ class Glm(ABC):
 def _squares(columns: Floats, scale: Floats) -> Floats:
     scaled = columns * scale
     return scaled @ scaled.T
-
-
-def _leverage(rows: Rows, inverse_z: Floats) -> Floats:
-    return np.asarray(rows.variance * np.einsum("ji,ji->i", inverse_z, rows.z))
 
 
 def _equal_clusters(cluster: Ints) -> Iterator[Ints]:

@@ -45,6 +45,7 @@ class Maximum:
     """Entries of collinear and separated terms mean nothing alone; the rest are those of the whole model."""
 
     coef: Floats
+    score: Floats  # zero unless there is a penalty
     root: Floats  # of a generalised inverse of the information, with independent columns
     whiten: Floats  # a left inverse of `root`
     rank: int  # of the columns
@@ -56,32 +57,47 @@ class Maximum:
         return self.root @ self.root.T
 
 
+class Directions(NamedTuple):
+    basis: Floats  # columns in which the information, over its size, is the identity
+    collinear: Bools
+    spread: Floats
+
+
+def independent_directions(likelihood: Likelihood, information: Floats) -> Directions:
+    spread = likelihood.spread(information)
+    spread = np.where(spread > 0, spread, 1.0)[:, None]
+    scaled = information / (spread * spread.T * likelihood.size)
+    if not np.isfinite(scaled.sum()):
+        raise too_large()
+    values, vectors = np.linalg.eigh(scaled)
+    known = values > COLLINEAR
+    return Directions(
+        vectors[:, known] / np.sqrt(values[known]) / spread, _involved(vectors[:, ~known]), spread
+    )
+
+
+def too_large() -> FitError:
+    return FitError("not_converged", "Some values are too large to compute with. Check their units.")
+
+
 def maximise(likelihood: Likelihood, *, firth: bool, start: Floats | None = None) -> Maximum:
     start = likelihood.start if start is None else start
     with np.errstate(all="ignore"):  # a step that overflows is halved
         point = likelihood.at(start)
-        spread = likelihood.spread(point.information)
-        spread = np.where(spread > 0, spread, 1.0)[:, None]
-        scaled = point.information / (spread * spread.T * likelihood.size)
-        if not np.isfinite(scaled.sum() + point.loglik):
-            raise FitError("not_converged", "Some values are too large to compute with. Check their units.")
-        values, vectors = np.linalg.eigh(scaled)
-        known = values > COLLINEAR
-        # In this basis the starting information, over its size, is the identity.
-        basis = vectors[:, known] / np.sqrt(values[known]) / spread
-        coef, point, root, lost = (_penalised if firth else _plain)(likelihood, start, point, basis)
-    whiten = root.T @ point.information
-    return Maximum(
-        coef, root, whiten, basis.shape[1], _involved(vectors[:, ~known]), _involved(lost * spread)
-    )
+        if not np.isfinite(point.loglik):
+            raise too_large()
+        basis, collinear, spread = independent_directions(likelihood, point.information)
+        coef, step, point, root, lost = (_penalised if firth else _plain)(likelihood, start, point, basis)
+    score, whiten = point.score - point.information @ step, root.T @ point.information
+    return Maximum(coef + step, score, root, whiten, basis.shape[1], collinear, _involved(lost * spread))
 
 
 def _plain(
     likelihood: Likelihood, coef: Floats, point: Point, basis: Floats
-) -> tuple[Floats, Point, Floats, Floats]:
-    """The maximiser, its point, a root of its inverse information, and the directions that diverge.
+) -> tuple[Floats, Floats, Point, Floats, Floats]:
+    """The last iterate, its step, its point, a root of its inverse information, and what diverges.
 
-    Such a direction is followed until its rows carry no weight, which leaves the limit fit in the others.
+    A diverging direction is followed until its rows carry no weight, which leaves the limit fit in the rest.
     """
     values, directions = np.ones(basis.shape[1]), basis
     for _ in range(ITERATIONS):
@@ -91,7 +107,7 @@ def _plain(
         if step @ step < CONVERGED**2:
             lost = values < (FADING if (values < DIVERGED).any() else 0)
             root = directions[:, ~lost] / np.sqrt(values[~lost] * likelihood.size)
-            return coef + directions @ step, point, root, directions[:, lost]
+            return coef, directions @ step, point, root, directions[:, lost]
         floor, before = _floor(point.loglik, likelihood), point.information
         coef, point = next(t for t in _trials(likelihood, coef, directions @ step) if t[1].loglik >= floor)
         if point.information is not before:  # that of least squares never changes
@@ -102,7 +118,7 @@ def _plain(
 
 def _penalised(
     likelihood: Likelihood, coef: Floats, point: Point, basis: Floats
-) -> tuple[Floats, Point, Floats, Floats]:
+) -> tuple[Floats, Floats, Point, Floats, Floats]:
     """As `_plain`, for the likelihood times the root determinant of its information. Nothing diverges."""
     basis = basis / np.sqrt(likelihood.size)
     step, slope = np.zeros((2, basis.shape[1]))
@@ -117,7 +133,7 @@ def _penalised(
             bend = np.zeros_like(bend)
             step = np.linalg.solve(information, gradient)
         if step @ step < CONVERGED**2 * likelihood.size:
-            return coef + basis @ step, point, root, basis[:, :0]
+            return coef, basis @ step, point, root, basis[:, :0]
         floor, trials = _floor(height, likelihood), _trials(likelihood, coef, basis @ step)
         while True:
             coef, point = next(trials)

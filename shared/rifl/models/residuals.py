@@ -14,7 +14,7 @@ class Residuals:
         self.model, self.risk, self.dead = model, model.risk(coef), np.flatnonzero(model.event)
         # One slot opens each stratum, and one follows for each of its event times.
         opening = model.time // model.span * model.span
-        slots = np.union1d(opening, model.time[self.dead])
+        slots = np.union1d(_distinct(opening), _distinct(model.time[self.dead]))
         self.strata, self.tie = slots // model.span, np.searchsorted(slots, model.time[self.dead])
         # A row is at risk in the slots after `first`, up to and including `last`.
         self.first = np.searchsorted(slots, model.entry if len(model.entry) else opening, "right") - 1
@@ -27,8 +27,8 @@ class Residuals:
         self.exposure = self._over_follow_up(self.hazard)
 
     def sandwich(self, inverse: Floats, cluster: Ints | None) -> Floats:
-        """Lin and Wei's variance. It is the last use of the model's `x`, which the residuals overwrite."""
-        x, weights = self.model.x, self.model.weights[self.dead]
+        """Lin and Wei's variance. The residuals overwrite the model's `x`, to spare a second copy."""
+        x, weights = self.model.lend_x(), self.model.weights[self.dead]
         cluster = None if cluster is None else cluster[self.model.order]
         for column in x.T:
             mean = self._mean(column)
@@ -63,6 +63,9 @@ class Residuals:
         # Like any fitted residuals, these are too small when there are few events for each term.
         return np.asarray(root @ (on_rows @ x @ root) * (1 + root.shape[1] / len(self.dead)))
 
+    def by_slot(self, by_event: Floats) -> Floats:
+        return np.asarray(np.bincount(self.tie, by_event, len(self.strata)), float)
+
     def _mean(self, column: Floats) -> Floats:
         return self._over_risk_set(self.risk * column) / self.at_risk
 
@@ -83,10 +86,14 @@ class Residuals:
         return total
 
     def _so_far(self, by_event: Floats) -> Floats:
-        return _running(np.asarray(np.bincount(self.tie, by_event, len(self.strata)), float), self.strata)
+        return _running(self.by_slot(by_event), self.strata)
 
     def _over_ties(self, by_event: Floats) -> Floats:
         return np.asarray(np.bincount(self.tie, by_event)[self.tie] / self.deaths)
+
+
+def _distinct(rising: Ints) -> Ints:
+    return rising[np.r_[True, rising[1:] != rising[:-1]]]
 
 
 def _before(patient: Ints, values: Floats) -> Floats:

@@ -22,25 +22,21 @@ class Cox(Family):
 
     def _fit(self, sample: Sample, options: FitOptions) -> Fit:
         from rifl.models.cox import PartialLikelihood  # these two load Numba
-        from rifl.models.residuals import Residuals
+        from rifl.models.cox_diagnostics import CoxDiagnostics
 
-        bias_reduced, variance, efron, test_hazards = options
+        bias_reduced, variance, efron = options
         model = PartialLikelihood(sample, efron=efron)
         best = from_pilot(model, sample, lambda some: PartialLikelihood(some, efron=efron), bias_reduced)
-        estimable = ~(best.collinear | best.separated)
-        p_value = model.proportional_hazards(best.coef, best.inverse, estimable) if test_hazards else None
+        diagnostics = CoxDiagnostics(model, best, robust=variance != "model")
         coef, cov = best.coef, best.inverse
-        depleted = bias_reduced and np.count_nonzero(sample.y) < UNBIASED_FROM
-        if depleted or variance != "model":
-            residuals = Residuals(model, best.coef)
-            if depleted:
-                coef = coef - residuals.depletion_bias(best.root, sample.patient)
-            if variance != "model":
-                units = require_units(sample, best)
-                cov = residuals.sandwich(best.inverse, sample.cluster)
+        if bias_reduced and np.count_nonzero(sample.y) < UNBIASED_FROM:
+            coef = coef - diagnostics.residuals.depletion_bias(best.root, sample.patient)
+        if variance != "model":
+            units = require_units(sample, best)
+            cov = diagnostics.residuals.sandwich(best.inverse, sample.cluster)
             if variance == "robust":
                 cov = at_least(cov * units / (units - best.rank), best.inverse, best)
-        return Fit(coef, cov, best.collinear, best.separated, proportional_hazards_p=p_value)
+        return Fit(coef, cov, best.collinear, best.separated, diagnostics)
 
     def intercept_for(self, eta: Floats, event_rate: float, *, symmetric: bool) -> float:
         return match_risk(eta, event_rate, lambda eta: -np.expm1(-np.exp(eta)))

@@ -5,23 +5,35 @@ import numpy as np
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
 from rifl.models.blocks import centre_of
-from rifl.models.family import Family, FitOptions
-from rifl.models.fit import Fit
+from rifl.models.families.glm import GlmFamily
 from rifl.models.glm import Glm
 from rifl.models.newton import Maximum, Point, maximise
 from rifl.models.sample import Sample, upper_of_two
 
+PLAUSIBLE_SDS = 2.5  # how far from its mean an outcome might have been. Set by benchmarks/audit.py
 HANDFUL = 6  # set by simulation: it doubles the variance of a group of five
 
 
 class LeastSquares(Glm):
     """A Gaussian model of the standardised outcome. It is quadratic, so one pass gives every point."""
 
+    has_event_rate = False
+    estimates_dispersion = True
+
     def cumulant(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
         return eta * eta / 2, eta, np.ones_like(eta)
 
-    def link(self, mean: float) -> tuple[float, float]:
-        return mean, 1.0
+    def link(self, mean: float) -> float:
+        return mean
+
+    def variance(self, mean: Floats) -> Floats:
+        return np.broadcast_to(1.0, mean.shape)
+
+    def largest_residual(self, mean: Floats, dispersion: float) -> float:
+        return PLAUSIBLE_SDS * float(np.sqrt(dispersion))
+
+    def null_information(self) -> Floats:
+        return self._first.information
 
     def half_skew(self, mean: Floats) -> float:
         return 0.0
@@ -37,12 +49,12 @@ class LeastSquares(Glm):
         y = self.y - (0 if self.offset is None else self.offset)
         self.origin = float(centre_of(y))
         y -= self.origin
-        self.unit = float(np.sqrt(self._mean(y * y))) or 1.0
+        self.unit = float(np.sqrt(self.mean_of(y * y))) or 1.0
         y /= self.unit
         self.y, self.offset = y, None
         self._first = super().at(self.start)
 
-    def _maximise(self, firth: bool) -> Maximum:
+    def maximise(self, firth: bool) -> Maximum:
         return maximise(self, firth=False)
 
     def at(self, coef: Floats) -> Point:
@@ -61,15 +73,13 @@ class LeastSquares(Glm):
         return float(share * self.size / (len(self.y) - best.rank))
 
 
-class Gaussian(Family):
+class Gaussian(GlmFamily):
     name = "gaussian"
     title = "linear regression"
     measure = "difference"
     outcome = "continuous"
     reduces_bias = False
-
-    def _fit(self, sample: Sample, options: FitOptions) -> Fit:
-        return LeastSquares(sample).fit(options)
+    likelihood = LeastSquares
 
     def outcome_groups(self, y: Floats) -> list[Bools]:
         return [] if (high := upper_of_two(y)) is None else [high, ~high]

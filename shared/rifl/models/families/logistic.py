@@ -6,8 +6,7 @@ import numpy as np
 
 from rifl.arrays import Floats
 from rifl.errors import FitError
-from rifl.models.family import Family, FitOptions
-from rifl.models.fit import Fit
+from rifl.models.families.glm import GlmFamily
 from rifl.models.glm import CONSTANT_OUTCOME, Glm
 from rifl.models.sample import Sample
 
@@ -19,24 +18,28 @@ class BinomialLikelihood(Glm):
         mean = 0.5 + np.copysign(larger - 0.5, eta)
         return np.maximum(eta, 0) - np.log(larger), mean, odds * larger * larger
 
-    def link(self, mean: float) -> tuple[float, float]:
+    def link(self, mean: float) -> float:
         if not 0 < mean < 1:
             raise FitError("too_few_events", CONSTANT_OUTCOME)
-        return np.log(mean / (1 - mean)), mean * (1 - mean)
+        return float(np.log(mean / (1 - mean)))
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
+
+    def largest_residual(self, mean: Floats, dispersion: float) -> Floats:
+        return np.maximum(mean, 1 - mean)
 
     def half_skew(self, mean: Floats) -> Floats:
         return 0.5 - mean
 
 
-class Logistic(Family):
+class Logistic(GlmFamily):
     name = "logistic"
     title = "logistic regression"
     measure = "odds ratio"
     outcome = "binary"
     fixes_variance = True
-
-    def _fit(self, sample: Sample, options: FitOptions) -> Fit:
-        return BinomialLikelihood(sample).fit(options)
+    likelihood = BinomialLikelihood
 
     def _null_information(self, n: int, events: int) -> float:
         return events * (n - events + 1) / n

@@ -4,10 +4,11 @@ import numpy as np
 
 from rifl.arrays import Floats
 from rifl.errors import FitError, InputError
-from rifl.models.family import Family, FitOptions
-from rifl.models.fit import Fit
+from rifl.models.families.glm import GlmFamily
 from rifl.models.glm import CONSTANT_OUTCOME, Glm
 from rifl.models.sample import Sample
+
+PLAUSIBLE_SDS = 2.0  # how far from its mean a count might have been. Set by benchmarks/audit.py
 
 
 class PoissonLikelihood(Glm):
@@ -15,10 +16,13 @@ class PoissonLikelihood(Glm):
         mean = np.exp(eta)
         return mean, mean, mean
 
-    def link(self, mean: float) -> tuple[float, float]:
+    def link(self, mean: float) -> float:
         if mean <= 0:
             raise FitError("too_few_events", CONSTANT_OUTCOME)
-        return np.log(mean), mean
+        return float(np.log(mean))
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean
 
     def half_skew(self, mean: Floats) -> float:
         return 0.5
@@ -28,8 +32,19 @@ class CountLikelihood(PoissonLikelihood):
     def floor_dispersion(self, pearson: float) -> float:
         return max(pearson, 1.0)
 
+    def largest_residual(self, mean: Floats, dispersion: float) -> Floats:
+        return np.maximum(PLAUSIBLE_SDS * np.sqrt(max(dispersion, 1.0) * mean), 1)
 
-class LogLinear(Family):
+
+class RiskLikelihood(PoissonLikelihood):
+    def largest_residual(self, mean: Floats, dispersion: float) -> Floats:
+        return np.maximum(mean, 1 - mean)
+
+    def null_dispersion(self) -> float:
+        return max(1 - self.mean_of(self.y), 1 / len(self.y))
+
+
+class LogLinear(GlmFamily):
     def intercept_for(self, eta: Floats, event_rate: float, *, symmetric: bool) -> float:
         return float(np.log(event_rate / np.exp(eta).mean()))
 
@@ -39,9 +54,7 @@ class Poisson(LogLinear):
     title = "Poisson regression"
     measure = "rate ratio"
     outcome = "count"
-
-    def _fit(self, sample: Sample, options: FitOptions) -> Fit:
-        return CountLikelihood(sample).fit(options)
+    likelihood = CountLikelihood
 
     def draw(self, rng: np.random.Generator, x: Floats, eta: Floats, dispersion: float) -> Sample:
         """`dispersion` is the variance of a gamma frailty."""
@@ -56,9 +69,7 @@ class RiskRatio(LogLinear):
     title = "log-linear (modified Poisson) regression"
     measure = "risk ratio"
     outcome = "binary"
-
-    def _fit(self, sample: Sample, options: FitOptions) -> Fit:
-        return PoissonLikelihood(sample).fit(options)
+    likelihood = RiskLikelihood
 
     def draw(self, rng: np.random.Generator, x: Floats, eta: Floats, dispersion: float) -> Sample:
         risk = np.exp(eta)

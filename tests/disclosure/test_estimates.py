@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import kstest
+
+from benchmarks import audit
+from rifl.disclosure.estimates import protect, protect_information, protect_terms, protect_test
+from rifl.disclosure.noise import Noise
+from rifl.models.families import FAMILIES
+from rifl.models.influence import Influence, ScoreTest
+
+NOISE = Noise((b"secret",))
+NOISES = [NOISE.about(k) for k in range(2000)]
+COV = np.array([[4.0, 0.3], [0.3, 0.25]])
+
+
+def fit(family, change=lambda x: x, feature="plain"):
+    design = audit.Design(family, feature)
+    sample = design.sample(design.draw(np.random.default_rng(0), 300))
+    return FAMILIES[family].fit(replace(sample, x=change(sample.x)), bias_reduced=True, variance=None)
+
+
+def test_exact_answers_are_left_alone():
+    fitted = fit("cox")
+    coef, cov = protect_terms(fitted, [4, 1], Noise())
+    assert coef.tolist() == fitted.coef[[4, 1]].tolist() and cov[0, 1] == fitted.cov[4, 1]
+    assert protect_test(test := fitted.hazards_test([1]), Noise()) == test.p
+    information = protect_information(fitted, np.eye(6), Noise())
+    assert_allclose(information, 1 / fitted.null_covariance(range(6)).diagonal())
+
+
+def test_what_is_added_is_normal_with_the_covariance_that_is_stated():
+    released = [protect(np.zeros(2), COV, Influence(0.5, 0.0), noise) for noise in NOISES]
+    distances = [coef @ np.linalg.solve(cov - COV, coef) for coef, cov in released]
+    assert kstest(distances, "chi2", (2,)).pvalue > 0.01
+    assert_allclose(np.mean([cov for _, cov in released], axis=0), 1.25 * COV, rtol=0.03)
+
+
+def test_patients_influences_may_come_as_an_array():
+    by_patient = np.array([[0.1, 0.2], [0.0, 0.01]]) @ np.linalg.cholesky(COV).T
+    from_array, from_size = (
+        protect(np.ones(2), COV, i, NOISE) for i in (by_patient, Influence(0.05**0.5, 0.05))
+    )
+    assert_allclose(from_array[0], from_size[0])
+    assert_allclose(from_array[1], from_size[1])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("feature", ["plain", "clusters"])
+def test_rescaling_a_covariate_gains_nothing(family, feature):
+    units, columns = np.array([1, 1e6, 1, 3, 1e-7, 1]), [4, 0, 1]
+    plain, rescaled = fit(family, feature=feature), fit(family, lambda x: (x + 5) * units, feature)
+    (coef, cov), (other_coef, other_cov) = (protect_terms(f, columns, NOISE) for f in (plain, rescaled))
+    assert (coef != plain.coef[columns]).all()
+    assert_allclose(other_coef * units[columns], coef, rtol=1e-5)
+    assert_allclose(other_cov * np.outer(units, units)[np.ix_(columns, columns)], cov, rtol=1e-5)
+    information, other = (protect_information(f, np.eye(6), NOISE) for f in (plain, rescaled))
+    assert_allclose(other / units**2, information, rtol=1e-5)
+    if family == "cox":
+        assert_allclose(*(protect_test(f.hazards_test(columns), NOISE) for f in (plain, rescaled)), rtol=1e-5)
+
+
+def test_information_has_one_noise_however_a_target_is_asked_for():
+    fitted, target = fit("logistic"), np.array([1, 0.5, 0, 0, 0, 0])
+    asked = np.array([np.eye(6)[3], target, -7 * target, target + 1e-6])
+    found = protect_information(fitted, asked, NOISE)[1:] * [1, 49, 1]
+    assert_allclose(found, protect_information(fitted, target[None], NOISE)[0], rtol=1e-4)
+    reordered = fit("logistic", lambda x: x[:, ::-1])
+    assert_allclose(protect_information(reordered, target[None, ::-1], NOISE), found[0])
+
+
+def test_noisy_information_is_unbiased():
+    fitted = fit("poisson")
+    exact = protect_information(fitted, np.eye(6), Noise())
+    ratios = np.array([protect_information(fitted, np.eye(6), noise) / exact for noise in NOISES[:500]])
+    assert_allclose(ratios.mean(axis=0), 1, atol=0.01)
+    assert (ratios.std(axis=0) > 0.01).all()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_collinear_column_has_no_information_and_spoils_no_other(family):
+    wider, plain = fit(family, lambda x: np.column_stack([x, 2 * x[:, 5], np.ones(300)])), fit(family)
+    information = protect_information(wider, np.eye(8), Noise())
+    assert_allclose(information, [*protect_information(plain, np.eye(6), Noise())[:5], 0, 0, 0])
+    assert_allclose(protect_terms(wider, [0], NOISE)[0], protect_terms(plain, [0], NOISE)[0], rtol=0.01)
+
+
+@pytest.mark.parametrize("df", [1, 4])
+def test_a_protected_p_value_stays_uniform(df):
+    tests = [ScoreTest(s, df, 0.8) for s in np.random.default_rng(0).chisquare(df, 20_000)]
+    p_values = [protect_test(test, NOISE.about(k)) for k, test in enumerate(tests)]
+    assert kstest(p_values, "uniform").pvalue > 0.01
+    assert 0.2 < np.corrcoef(p_values, [test.p for test in tests])[0, 1] < 0.8
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_audit_cannot_tell_one_patients_outcome(family):
+    design, change = audit.Design(family, "plain"), "one outcome changes"
+    found = audit.audit(design, ["treated=1"], change, 400, 300, np.random.default_rng(0), audit.in_memory)
+    assert audit.holds(found, design, "one target", change, 400), found
+
+
+def test_the_audit_can_tell_it_from_exact_answers():
+    def exact(design, tables, targets, rng):
+        return audit.in_memory(design, tables, targets, None)
+
+    design, rng = audit.Design("logistic", "plain"), np.random.default_rng(0)
+    assert audit.audit(design, ["treated=1"], "one outcome changes", 400, 30, rng, exact).areas["coef"] == 1
