@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.timing import heading, row
 from rifl.inference.maximin import estimate_gamma, symmetric, union
-from rifl.models.debiasing import debias
+from rifl.models.debiasing import debias, project, usable_rows
 from rifl.models.lasso import Lasso, fit_lasso
 from rifl.models.population import describe_population
 from rifl.models.treatment import augment, describe_target, outcome_models
@@ -24,6 +24,11 @@ def table(path):
 
 def lasso(given, logistic=False):
     return Lasso(given["intercept"], np.array(given["slopes"]), logistic)
+
+
+def published(x, y, fit, loadings):
+    """Debiasing as the authors do it: in the covariates' own units, with the model's standard errors."""
+    return project(*usable_rows(x, y, fit), fit, loadings)
 
 
 def highdim(folder, expected):
@@ -43,10 +48,10 @@ def highdim(folder, expected):
                 key: np.array([site["functionals"][name][key] for name in ("x11", "mean_x7_to_x11")])
                 for key in ("correction", "se", "estimate", "rows_used")
             }
-            ours = debias(x, y, lasso(site["lasso_all_rows"], logistic), loadings, published=True)
+            ours = published(x, y, lasso(site["lasso_all_rows"], logistic), loadings)
             yield "corrections", ours.values, theirs["correction"], 1e-4
             yield "standard errors", ours.std_errors, theirs["se"], 1e-4
-            yield "rows used", ours.levers.shape[1], theirs["rows_used"], 0
+            yield "rows used", ours.weights.shape[1], theirs["rows_used"], 0
             own = fit_lasso(x, y, logistic=logistic)
             ours = debias(x, y, own, loadings)
             gap = loadings @ own.slopes + ours.values - theirs["estimate"]
@@ -55,12 +60,12 @@ def highdim(folder, expected):
         for pair in expected[family]["pairs"]:
             first, second = (halves[site] for site in pair["sites"])
             gap = first[2].slopes - second[2].slopes
-            a, b = (debias(*side, gap[None], published=True) for side in (first, second))
+            a, b = (published(*side, gap[None]) for side in (first, second))
             yield "distances", gap @ gap + 2 * a.values - 2 * b.values, pair["untruncated"], 5e-4
             variance = 4 * a.std_errors**2 + 4 * b.std_errors**2 + 1 / len(first[1])
             yield "standard errors of distances", np.sqrt(variance), pair["se"], 5e-4
     exact, rows = expected["exact_inverse_branch"], table(folder / "linear_site1.csv")
-    ours = debias(rows[:, 1:21], rows[:, 0], lasso(exact["lasso"]), np.eye(20)[[10]], published=True)
+    ours = published(rows[:, 1:21], rows[:, 0], lasso(exact["lasso"]), np.eye(20)[[10]])
     yield "exact inverse", [*ours.values, *ours.std_errors], [exact["correction"], exact["se"]], 1e-8
 
 
@@ -88,7 +93,12 @@ def tate(folder, expected):
             )
             yield "outcome models", models[k], [site["beta_1"], site["beta_0"]], 1e-6
             yield "estimates", mean + ours.value, authors["estimate"], 1e-6
-            yield "standard errors", ours.std_error, authors["se_source"], 1e-6
+            yield (
+                "standard errors",
+                ours.influence.std(ddof=1) * len(ours.influence) ** 0.5,
+                authors["se_source"],
+                1e-6,
+            )
             yield "h", ours.sensitivity, site["h"][1:], 1e-6
             yield "effective sizes", ours.effective_size, site["effective_sample_size"], 1e-3
         yield "shared covariance", loadings @ target.covariance @ np.transpose(loadings), theirs["C"], 1e-8
@@ -104,7 +114,7 @@ def maximin(folder, expected):
             rows = table(folder / f"{case}_site{k + 1}.csv")
             rows -= rows.mean(axis=0)
             for found, vectors in ((own, targets), (along, loadings)):
-                found.append(debias(rows[:, 1:], rows[:, 0], Lasso(0, b, False), vectors, published=True))
+                found.append(published(rows[:, 1:], rows[:, 0], Lasso(0, b, False), vectors))
         estimates = slopes @ targets.T + [site.values for site in own]
         errors = np.array([site.std_errors for site in own])
         yield f"{case} site values", [estimates, errors], [theirs["site_estimates"], theirs["site_se"]], close

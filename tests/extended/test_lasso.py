@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from rifl.errors import FitError
 from rifl.models import lasso
-from rifl.models.debiasing import debias
+from rifl.models.debiasing import debias, project, usable_rows
 from rifl.models.lasso import Lasso, fit_lasso
 
 
@@ -67,8 +67,9 @@ def test_the_direction_solves_the_constrained_programme():
     sides = np.vstack([sides, -sides])
     within = {"type": "ineq", "fun": lambda u: slack - sides @ (gram @ u - unit)}
     best = minimize(lambda u: u @ gram @ u, np.linalg.solve(gram, unit), constraints=within, tol=1e-12)
-    found = debias(x, y, fit_lasso(x, y), loading[None], published=True)
-    assert found.levers[0] == pytest.approx(np.linalg.norm(loading) * z @ best.x / 60, abs=1e-5)
+    fit = fit_lasso(x, y)
+    found = project(*usable_rows(x, y, fit), fit, loading[None])
+    assert found.weights[0] == pytest.approx(np.linalg.norm(loading) * z @ best.x / 60, abs=1e-5)
 
 
 @pytest.mark.parametrize("logistic", [False, True])
@@ -93,8 +94,11 @@ def test_a_copied_or_constant_column_gets_no_estimate_and_spoils_no_other(n):
 def test_directions_are_found_when_covariates_share_strong_factors():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((300, 3)) @ rng.standard_normal((3, 200)) + 0.2 * rng.standard_normal((300, 200))
-    found = debias(x, rng.normal(x[:, 0]), Lasso(0, np.zeros(200), False), np.eye(1, 200), published=True)
-    assert np.abs(found.levers @ x - np.eye(1, 200)).max() < 1.01 * np.sqrt(2.01 * np.log(201) / 300) / 1.5**4
+    fit = Lasso(0, np.zeros(200), False)
+    found = project(*usable_rows(x, rng.normal(x[:, 0]), fit), fit, np.eye(1, 200))
+    assert (
+        np.abs(found.weights @ x - np.eye(1, 200)).max() < 1.01 * np.sqrt(2.01 * np.log(201) / 300) / 1.5**4
+    )
 
 
 def test_standard_errors_allow_for_noise_that_varies():

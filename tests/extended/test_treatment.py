@@ -40,7 +40,7 @@ def test_the_standard_error_is_the_jackknifes(logistic):
     ]
     found = estimate(*sample, population, logistic)[1]
     jackknife = np.std(without) * np.sqrt(299)
-    assert 0.88 * jackknife < found.std_error < found.adjusted_std_error < 1.06 * jackknife
+    assert 0.88 * jackknife < np.linalg.norm(found.influence) < found.adjusted_std_error < 1.06 * jackknife
 
 
 def test_the_sensitivity_is_the_derivative_in_the_targets_means():
@@ -60,7 +60,7 @@ def test_the_target_is_described_by_its_sample_moments():
 def test_the_weights_repair_a_wrong_outcome_model():
     rng = np.random.default_rng(4)
     value, found = estimate(*rows(200_000, rng), np.array([[0.7, 0.5], [0.7, 0.5]]))
-    assert abs(value + 0.5) < 3 * found.std_error < 0.05
+    assert abs(value + 0.5) < 3 * np.linalg.norm(found.influence) < 0.05
 
 
 @pytest.mark.parametrize("means", [(9.0, 0.0), (2.2, 2.2), (1e9, -1e9)])

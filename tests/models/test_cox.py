@@ -82,7 +82,7 @@ def test_weights_strata_and_entry_follow_the_definition(efron):
     )
     assert_allclose(point.information, -approx_fprime(coef, lambda b: model.at(b).score, 1e-7), rtol=1e-4)
     penalty = approx_fprime(coef, lambda b: np.linalg.slogdet(model.at(b).information)[1] / 2, 1e-7)
-    assert_allclose(model.penalty_slope(coef, np.linalg.inv(point.information)), penalty, atol=1e-4)
+    assert_allclose(model.penalty_gradient(coef, np.linalg.inv(point.information)), penalty, atol=1e-4)
 
 
 @pytest.mark.parametrize("options", [{}, {"tied": False, "entry": True, "strata": True}])

@@ -71,7 +71,7 @@ def _compare(step: Step, x: Floats, y: Floats) -> Release:
     found = debias(x, y, fit, gaps, held_out=True)
     halves = (gaps**2).sum(axis=1) / 2 + 2 * found.values
     # A peer's vector could aim at one patient. A pair left out here is compared on the targets alone.
-    safe = ~exchange.dominated(found.levers**2) & (found.std_errors > 0) & (np.abs(halves) < 1e20)
+    safe = ~exchange.dominated(found.weights**2) & (found.std_errors > 0) & (np.abs(halves) < 1e20)
     entries = zip(peers, halves, 2 * found.std_errors, safe, strict=True)
     return Release(Distances(halves={site: Estimate(value=d, se=se) for site, d, se, ok in entries if ok}))
 

@@ -54,7 +54,7 @@ def estimate_targets(study: Study, x: Floats, y: Floats, lasso: Lasso, rare: Boo
     omitted: dict[str, Omission] = dict.fromkeys(names[~supported].tolist(), "too_few_patients")
     found = debias(x, y, lasso, loadings[supported])
     values = loadings[supported] @ lasso.slopes + found.values
-    usable = ~dominated(found.levers**2) & (found.std_errors > 0)
+    usable = ~dominated(found.weights**2) & (found.std_errors > 0)
     if not usable.any():
         raise FitError("collinear", "No target can be told from the other terms. Look for duplicate columns.")
     omitted |= dict.fromkeys(names[supported][~usable].tolist(), "collinear")

@@ -153,7 +153,7 @@ def _correct(step: Step, sample: Sample) -> Release:
     rare = exchange.rare_columns(sample.x, step.minimums)
     x, loadings = np.where(rare, 0, sample.x), np.where(rare, 0, list(vectors.values()))
     found = debias(x, sample.y, lasso_site.recall(step), loadings)
-    safe = ~exchange.dominated(found.levers**2)
+    safe = ~exchange.dominated(found.weights**2)
     values = {site: value for site, value, ok in zip(vectors, found.values, safe, strict=True) if ok}
     if step.site not in values:
         raise FitError("collinear", "These patients cannot tell the target's covariates apart.")

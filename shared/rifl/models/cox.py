@@ -1,11 +1,16 @@
-"""Cox's partial likelihood: Efron or Breslow ties, strata, case weights and (entry, time] rows."""
+"""Cox's partial likelihood (JRSS B 34, 1972), with strata, case weights and (entry, time] rows.
+
+With x (n, p) and risks r = w exp(x'b + offset), each event adds w log(r / R), where R sums r over the rows of
+its stratum that are then at risk. At the j-th of d tied events, from zero, Efron's method (JASA 72, 1977)
+takes j/d of their risk out of R, and Breslow's none.
+"""
 
 import numpy as np
 
 from rifl.arrays import Floats, Ints
 from rifl.errors import FitError
 from rifl.models.blocks import blocks, centre_of
-from rifl.models.newton import Point
+from rifl.models.newton import Derivatives
 from rifl.models.risk_sets import sweep
 from rifl.models.sample import Sample
 
@@ -86,14 +91,14 @@ class PartialLikelihood:
         clock = (self.time, self.entry, self.by_entry, self.span)
         return sweep(self.x, risk, self.event, counts, *clock, self.efron, inverse)
 
-    def at(self, coef: Floats) -> Point:
+    def at(self, coef: Floats) -> Derivatives:
         return self.with_counts(self.risk(coef), self.weights)
 
-    def with_counts(self, risk: Floats, counts: Floats) -> Point:
+    def with_counts(self, risk: Floats, counts: Floats) -> Derivatives:
         """The point at these risks when each row's event counts so many times."""
-        return Point(*self._sweep(risk, counts, np.empty((0, 0)))[:3])
+        return Derivatives(*self._sweep(risk, counts, np.empty((0, 0)))[:3])
 
-    def penalty_slope(self, coef: Floats, inverse: Floats) -> Floats:
+    def penalty_gradient(self, coef: Floats, inverse: Floats) -> Floats:
         return self._sweep(self.risk(coef), self.weights, inverse)[3]
 
     def failed_before(self) -> Floats:

@@ -1,4 +1,8 @@
-"""Generalised linear models with the canonical link."""
+"""Generalised linear models with the canonical link (McCullagh and Nelder, Generalized Linear Models, 1989).
+
+Rows have columns z, (1 + p,), case weights w and predictors eta = z'b + offset. For the cumulant function K,
+the log likelihood is sum w (y eta - K(eta)), the score sum w (y - K') z and the information sum w K'' zz'.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -8,16 +12,16 @@ import numpy as np
 
 from rifl.arrays import Floats, Ints
 from rifl.models.blocks import ROWS, Sums, blocks, centre_of, summed
-from rifl.models.newton import Maximum, Point
+from rifl.models.newton import Derivatives, Maximum
 from rifl.models.pilot import from_pilot
 from rifl.models.sample import Sample
 
-LEVERAGE = 1 - 1e-6  # a row or cluster that alone decides a term has leverage 1
-FEW = 20  # expected events, or Gaussian rows, behind a fitted value
+BELOW_ONE = 1 - 1e-6  # scales leverage, which is 1 for a row or cluster that alone decides a term
+FLOOR_EVENTS = 20  # expected events, or Gaussian rows, behind a fitted value
 CONSTANT_OUTCOME = "The outcome does not vary. Check its column and event value."
 
 
-class Rows(NamedTuple):
+class RowBlock(NamedTuple):
     """Some rows at one value of the coefficients. All but `z` and `mean` carry the case weights."""
 
     at: slice | Ints
@@ -46,7 +50,7 @@ class Glm(ABC):
         self.centre = centre_of(sample.x) if centre is None else centre
         n, p = sample.x.shape
         self._whole = self.columns(slice(None)) if n <= ROWS else None
-        self._last: tuple[Floats, Rows] | None = None
+        self._last: tuple[Floats, RowBlock] | None = None
         self._fitted: FittedRows | None = None
         self.start = np.zeros(1 + p)
         self.size = n if self.weights is None else float(self.weights.sum())
@@ -111,36 +115,36 @@ class Glm(ABC):
         np.subtract(x, self.centre[:, None], out=z[1:])
         return z
 
-    def _rows(self, coef: Floats, rows: slice | Ints, z: Floats) -> Rows:
+    def _rows(self, coef: Floats, rows: slice | Ints, z: Floats) -> RowBlock:
         y, eta = self.y[rows], coef @ z
         if self.offset is not None:
             eta += self.offset[rows]
         cumulant, mean, variance = self.cumulant(eta)
         if self.weights is None:
-            return Rows(rows, z, mean, float(y @ eta - cumulant.sum()), y - mean, variance)
+            return RowBlock(rows, z, mean, float(y @ eta - cumulant.sum()), y - mean, variance)
         w = self.weights[rows]
-        return Rows(rows, z, mean, float(w @ (y * eta - cumulant)), w * (y - mean), w * variance)
+        return RowBlock(rows, z, mean, float(w @ (y * eta - cumulant)), w * (y - mean), w * variance)
 
-    def _summed(self, coef: Floats, part: Callable[[Rows], Sums]) -> Sums:
+    def _summed(self, coef: Floats, part: Callable[[RowBlock], Sums]) -> Sums:
         if self._whole is None:
             return summed(len(self.y), lambda rows: part(self._rows(coef, rows, self.columns(rows))))
-        if self._last is None or self._last[0] is not coef:  # the penalty's slope follows at the same point
+        if self._last is None or self._last[0] is not coef:  # the penalty follows at the same point
             self._last = coef, self._rows(coef, slice(None), self._whole)
         return part(self._last[1])
 
     def spread(self, information: Floats) -> Floats:
         return np.sqrt(information.diagonal() / self.size)
 
-    def at(self, coef: Floats) -> Point:
-        def part(rows: Rows) -> Sums:
+    def at(self, coef: Floats) -> Derivatives:
+        def part(rows: RowBlock) -> Sums:
             return rows.loglik, rows.z @ rows.residual, _squares(rows.z, np.sqrt(rows.variance))
 
-        return Point(*self._summed(coef, part))
+        return Derivatives(*self._summed(coef, part))
 
-    def penalty_slope(self, coef: Floats, inverse: Floats) -> Floats:
+    def penalty_gradient(self, coef: Floats, inverse: Floats) -> Floats:
         kept = self._keep()
 
-        def part(rows: Rows) -> Sums:
+        def part(rows: RowBlock) -> Sums:
             return (rows.z @ (self._leverage(rows, inverse @ rows.z, kept) * self.half_skew(rows.mean)),)
 
         return np.asarray(self._summed(coef, part)[0])
@@ -154,15 +158,15 @@ class Glm(ABC):
         coef, inverse, n = best.coef, best.inverse, len(self.y)
         kept = self._keep() if jackknife else None
 
-        def part(rows: Rows) -> Sums:
+        def part(rows: RowBlock) -> Sums:
             influence, residual = inverse @ rows.z, rows.residual
             if kept is None:
                 return _squares(influence, residual), np.zeros_like(inverse), 0.0
             leverage = self._leverage(rows, influence, kept)
             self.allow_for_tails(influence, leverage, best.rank)
             return (
-                _squares(influence, residual / (1 - LEVERAGE * leverage)),
-                _squares(influence, np.sqrt(np.minimum(FEW * leverage, rows.variance))),
+                _squares(influence, residual / (1 - BELOW_ONE * leverage)),
+                _squares(influence, np.sqrt(np.minimum(FLOOR_EVENTS * leverage, rows.variance))),
                 residual @ (residual / np.maximum(rows.variance, 1e-8 * self.size / n)),
             )
 
@@ -175,7 +179,7 @@ class Glm(ABC):
     def fitted_rows(self, best: Maximum) -> FittedRows:
         """Firth's penalty and the jackknife both end by finding these, so a default fit has them already."""
         if self._fitted is None:
-            self.penalty_slope(best.coef, best.inverse)
+            self.penalty_gradient(best.coef, best.inverse)
         return self._keep()
 
     def _keep(self) -> FittedRows:
@@ -183,7 +187,7 @@ class Glm(ABC):
             self._fitted = FittedRows(*np.empty((2, len(self.y))))
         return self._fitted
 
-    def _leverage(self, rows: Rows, inverse_z: Floats, kept: FittedRows) -> Floats:
+    def _leverage(self, rows: RowBlock, inverse_z: Floats, kept: FittedRows) -> Floats:
         distances = np.einsum("ji,ji->i", inverse_z, rows.z)
         kept.means[rows.at], kept.distances[rows.at] = rows.mean, distances
         return np.asarray(rows.variance * distances)
@@ -196,7 +200,7 @@ class Glm(ABC):
             influence = inverse @ (z.mT @ residual.reshape(*members.shape, 1))
             if jackknife:  # Mancl and DeRouen: one Newton step towards the fit without the cluster
                 own = z.mT @ (z * variance.reshape(*members.shape, 1))
-                influence[:] = np.linalg.solve(np.eye(len(coef)) - LEVERAGE * inverse @ own, influence)
+                influence[:] = np.linalg.solve(np.eye(len(coef)) - BELOW_ONE * inverse @ own, influence)
             total += influence[..., 0].T @ influence[..., 0]
         return total
 

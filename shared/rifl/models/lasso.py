@@ -1,5 +1,8 @@
 """The cross-validated lasso, linear and logistic, with a free intercept and standardised columns.
 
+For x (n, p), it minimises deviance / 2n + penalty * sum |b_j| SD(x_j) (Tibshirani, JRSS B 58, 1996), by
+proximal Newton steps along a path of penalties (Friedman, Hastie and Tibshirani, J Stat Softw 33, 2010).
+
 scikit-learn's coordinate descent solves each penalised least-squares problem, on the few columns that
 could be active. The folds descend the path together, so one matrix product checks all their optimality
 conditions, and the descent stops once the held-out deviance has clearly turned upward.

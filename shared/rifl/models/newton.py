@@ -1,4 +1,9 @@
-"""Newton's method for every likelihood, with Firth's penalty and the limit fit under separation."""
+"""Newton's method for every likelihood, with Firth's penalty and the limit fit under separation.
+
+Coefficients b, (p,), step by I^-1 U, for the score U and the information I, (p, p); a step is halved until
+the objective does not fall. That is the log likelihood or, to reduce bias, that plus log(det I) / 2 (Firth,
+Biometrika 80, 1993).
+"""
 
 import math
 from collections.abc import Iterator
@@ -21,7 +26,7 @@ ITERATIONS = 200
 HALVINGS = 60
 
 
-class Point(NamedTuple):
+class Derivatives(NamedTuple):
     loglik: float
     score: Floats
     information: Floats
@@ -34,9 +39,9 @@ class Likelihood(Protocol):
     def spread(self, information: Floats) -> Floats:
         """The root mean square of each centred column, given the information at the start."""
 
-    def at(self, coef: Floats) -> Point: ...
+    def at(self, coef: Floats) -> Derivatives: ...
 
-    def penalty_slope(self, coef: Floats, inverse: Floats) -> Floats:
+    def penalty_gradient(self, coef: Floats, inverse: Floats) -> Floats:
         """The gradient of half the log determinant of the information, given its inverse."""
 
 
@@ -83,63 +88,66 @@ def too_large() -> FitError:
 def maximise(likelihood: Likelihood, *, firth: bool, start: Floats | None = None) -> Maximum:
     start = likelihood.start if start is None else start
     with np.errstate(all="ignore"):  # a step that overflows is halved
-        point = likelihood.at(start)
-        if not np.isfinite(point.loglik):
+        current = likelihood.at(start)
+        if not np.isfinite(current.loglik):
             raise too_large()
-        basis, collinear, spread = independent_directions(likelihood, point.information)
-        coef, step, point, root, lost = (_penalised if firth else _plain)(likelihood, start, point, basis)
-    score, whiten = point.score - point.information @ step, root.T @ point.information
+        basis, collinear, spread = independent_directions(likelihood, current.information)
+        coef, step, current, root, lost = (_penalised if firth else _plain)(likelihood, start, current, basis)
+    score, whiten = current.score - current.information @ step, root.T @ current.information
     return Maximum(coef + step, score, root, whiten, basis.shape[1], collinear, _involved(lost * spread))
 
 
 def _plain(
-    likelihood: Likelihood, coef: Floats, point: Point, basis: Floats
-) -> tuple[Floats, Floats, Point, Floats, Floats]:
-    """The last iterate, its step, its point, a root of its inverse information, and what diverges.
+    likelihood: Likelihood, coef: Floats, current: Derivatives, basis: Floats
+) -> tuple[Floats, Floats, Derivatives, Floats, Floats]:
+    """The last iterate, its step, the derivatives, a root of its inverse information, and what diverges.
 
     A diverging direction is followed until its rows carry no weight, which leaves the limit fit in the rest.
     """
     values, directions = np.ones(basis.shape[1]), basis
     for _ in range(ITERATIONS):
-        pull = point.score @ directions / likelihood.size
-        at_limit = np.abs(pull) < np.where(values < DIVERGED, 10 * DIVERGED, ROUNDING)
-        step = np.where(at_limit, 0, pull / np.maximum(values, ROUNDING))
+        gradient = current.score @ directions / likelihood.size
+        at_limit = np.abs(gradient) < np.where(values < DIVERGED, 10 * DIVERGED, ROUNDING)
+        step = np.where(at_limit, 0, gradient / np.maximum(values, ROUNDING))
         if step @ step < CONVERGED**2:
             lost = values < (FADING if (values < DIVERGED).any() else 0)
             root = directions[:, ~lost] / np.sqrt(values[~lost] * likelihood.size)
-            return coef, directions @ step, point, root, directions[:, lost]
-        floor, before = _floor(point.loglik, likelihood), point.information
-        coef, point = next(t for t in _trials(likelihood, coef, directions @ step) if t[1].loglik >= floor)
-        if point.information is not before:  # that of least squares never changes
-            values, axes = np.linalg.eigh(basis.T @ point.information @ basis / likelihood.size)
+            return coef, directions @ step, current, root, directions[:, lost]
+        floor, before = _floor(current.loglik, likelihood), current.information
+        coef, current = next(t for t in _trials(likelihood, coef, directions @ step) if t[1].loglik >= floor)
+        if current.information is not before:  # that of least squares never changes
+            values, axes = np.linalg.eigh(basis.T @ current.information @ basis / likelihood.size)
             directions = basis @ axes
     raise _stuck()
 
 
 def _penalised(
-    likelihood: Likelihood, coef: Floats, point: Point, basis: Floats
-) -> tuple[Floats, Floats, Point, Floats, Floats]:
+    likelihood: Likelihood, coef: Floats, current: Derivatives, basis: Floats
+) -> tuple[Floats, Floats, Derivatives, Floats, Floats]:
     """As `_plain`, for the likelihood times the root determinant of its information. Nothing diverges."""
     basis = basis / np.sqrt(likelihood.size)
-    step, slope = np.zeros((2, basis.shape[1]))
-    information, root, height = np.eye(len(step)), basis, point.loglik
-    bend = np.zeros_like(information)  # the penalty's curvature, learnt from its slopes
+    step, penalty_gradient = np.zeros((2, basis.shape[1]))
+    information, root, objective = np.eye(len(step)), basis, current.loglik
+    penalty_hessian = np.zeros_like(information)  # negated, and learnt from the penalty's gradients
     for _ in range(ITERATIONS):
-        slope, before = likelihood.penalty_slope(coef, root @ root.T) @ basis, slope
-        bend = _secant_update(bend, step, before - slope)
-        gradient = point.score @ basis + slope
-        step = np.linalg.solve(information + bend, gradient)
+        before, penalty_gradient = penalty_gradient, likelihood.penalty_gradient(coef, root @ root.T) @ basis
+        penalty_hessian = _secant_update(penalty_hessian, step, before - penalty_gradient)
+        gradient = current.score @ basis + penalty_gradient
+        step = np.linalg.solve(information + penalty_hessian, gradient)
         if not step @ gradient > 0:
-            bend = np.zeros_like(bend)
+            penalty_hessian = np.zeros_like(penalty_hessian)
             step = np.linalg.solve(information, gradient)
         if step @ step < CONVERGED**2 * likelihood.size:
-            return coef, basis @ step, point, root, basis[:, :0]
-        floor, trials = _floor(height, likelihood), _trials(likelihood, coef, basis @ step)
+            return coef, basis @ step, current, root, basis[:, :0]
+        floor, trials = _floor(objective, likelihood), _trials(likelihood, coef, basis @ step)
         while True:
-            coef, point = next(trials)
-            information = basis.T @ point.information @ basis
+            coef, current = next(trials)
+            information = basis.T @ current.information @ basis
             factor = cholesky(information)
-            if factor is not None and (height := point.loglik + np.log(factor.diagonal()).sum()) >= floor:
+            if (
+                factor is not None
+                and (objective := current.loglik + np.log(factor.diagonal()).sum()) >= floor
+            ):
                 break
             step /= 2
         root = basis @ np.linalg.inv(factor).T
@@ -154,19 +162,19 @@ def cholesky(matrix: Floats) -> Floats | None:
         return None
 
 
-def _trials(likelihood: Likelihood, coef: Floats, step: Floats) -> Iterator[tuple[Floats, Point]]:
-    """Points at the step, then at half of it, and so on. One that overflows has no likelihood."""
+def _trials(likelihood: Likelihood, coef: Floats, step: Floats) -> Iterator[tuple[Floats, Derivatives]]:
+    """The step, then half of it, and so on. A trial that overflows has no likelihood."""
     for halvings in range(HALVINGS):
         trial = coef + step / 2**halvings
-        point = likelihood.at(trial)
-        finite = math.isfinite(point.loglik + point.information.trace())
-        yield trial, point if finite else point._replace(loglik=-math.inf)
+        current = likelihood.at(trial)
+        finite = math.isfinite(current.loglik + current.information.trace())
+        yield trial, current if finite else current._replace(loglik=-math.inf)
     raise _stuck()
 
 
-def _floor(height: float, likelihood: Likelihood) -> float:
+def _floor(objective: float, likelihood: Likelihood) -> float:
     """The least that a step may reach, allowing for rounding."""
-    return height - 100 * ROUNDING * (abs(height) + likelihood.size)
+    return objective - 100 * ROUNDING * (abs(objective) + likelihood.size)
 
 
 def _stuck() -> FitError:
@@ -175,11 +183,11 @@ def _stuck() -> FitError:
 
 def _secant_update(curvature: Floats, step: Floats, change: Floats) -> Floats:
     """The symmetric rank-one update, skipped where it would be unstable."""
-    miss = change - curvature @ step
-    along = miss @ step
-    if along**2 <= 1e-6 * (miss @ miss) * (step @ step):
+    residual = change - curvature @ step
+    along = residual @ step
+    if along**2 <= 1e-6 * (residual @ residual) * (step @ step):
         return curvature
-    return np.asarray(curvature + miss[:, None] * miss / along)
+    return np.asarray(curvature + residual[:, None] * residual / along)
 
 
 def _involved(directions: Floats) -> Bools:

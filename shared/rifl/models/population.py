@@ -1,4 +1,8 @@
-"""What maximin needs to know of a population whose covariate covariance Q stays private."""
+"""What maximin needs to know of a population whose covariate covariance Q stays private.
+
+For centred x, (n, p), Q b is the mean of x x'b, and b_l'Q b_k the mean of (x'b_l)(x'b_k), whose sampling
+covariance is that of those products over n (Guo, arXiv:2011.07568).
+"""
 
 import numpy as np
 

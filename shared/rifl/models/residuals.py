@@ -1,4 +1,9 @@
-"""Each row's share of a Cox model's score, for the sandwich and for the bias that Firth's penalty leaves."""
+"""Each row's share of a Cox model's score, for the sandwich and for the bias that Firth's penalty leaves.
+
+Row i has the score residual U = w integral of (x - m(t)) (dN - risk dH), (p,), where m is the risk set's mean
+and H the baseline hazard. The sandwich is V (sum UU') V, with each cluster's U summed first (Lin and Wei,
+JASA 84, 1989).
+"""
 
 import numpy as np
 

@@ -21,14 +21,14 @@ def sweep(
     efron: bool,
     inverse: Floats,
 ) -> tuple[float, Floats, Floats, Floats]:
-    """Log likelihood, score, information and, given the `inverse` information V, the penalty's slope.
+    """Log likelihood, score, information and, given the `inverse` information V, the penalty's gradient.
 
     `x` is (n, p), sorted by `time` with events first. `risk` includes the case weights, and each event counts
     `counts` times. `entry` and its sort order are empty without delayed entry. `time // span` is the stratum.
     Time runs backwards, so that risk sets grow.
     """
     n, p = x.shape
-    loglik, score, information, slope = 0.0, np.zeros(p), np.zeros((p, p)), np.zeros(p)
+    loglik, score, information, gradient = 0.0, np.zeros(p), np.zeros((p, p)), np.zeros(p)
     # Risk-weighted sums of (x, 1, x'Vx) times x, over those who survive a time and over those who die at it.
     alive, dying = np.zeros((p + 2, p + 1)), np.zeros((p + 2, p + 1))
     scratch = (np.ones((BATCH, p + 1)), np.zeros((BATCH, p + 2)), np.zeros((p + 2, p + 1)))
@@ -107,17 +107,17 @@ def sweep(
                 aa, ad, dd = aa + r * alive[p, a], ad + s * alive[p, a], dd + s * dying[p, a]
                 r, s = share * (uu * r + uv * s), share * (uv * r + vv * s)
                 for b in range(p):
-                    slope[b] -= r * alive[a, b] + s * dying[a, b]
+                    gradient[b] -= r * alive[a, b] + s * dying[a, b]
             r, s = scale * (uuu * aa + 2 * uuv * ad + uvv * dd), scale * (uuv * aa + 2 * uvv * ad + vvv * dd)
             for a in range(p):
                 cross = u1 * alive[p + 1, a] + v1 * dying[p + 1, a]
                 cross -= alive[p + 1, p] * on_alive[a] + dying[p + 1, p] * on_dying[a]
-                slope[a] += share * (cross / 2 + r * alive[p, a] + s * dying[p, a])
+                gradient[a] += share * (cross / 2 + r * alive[p, a] + s * dying[p, a])
         for a in range(p + 2):
             for b in range(p + 1):
                 alive[a, b] += dying[a, b]
                 dying[a, b] = 0.0
-    return loglik, score, information, slope
+    return loglik, score, information, gradient
 
 
 @compiled
@@ -136,11 +136,11 @@ def _add(
     for first in range(start, stop, BATCH):
         rows = min(BATCH, stop - first)
         if len(inverse):
-            pulled = np.dot(x[first : first + rows], inverse)
+            times_inverse = np.dot(x[first : first + rows], inverse)
             for k in range(rows):
                 length = 0.0
                 for a in range(p):
-                    length += pulled[k, a] * x[first + k, a]
+                    length += times_inverse[k, a] * x[first + k, a]
                 weighted[k, p + 1] = sign * risk[first + k] * length
         for k in range(rows):
             weight = sign * risk[first + k]

@@ -1,5 +1,9 @@
 """The doubly robust average treatment effect in a target population, and its influence function.
 
+The estimate is the target's mean of m1(x) - m0(x), plus a source's mean of w(x) s (y - m(x)) / P(arm | x).
+Here x is (n, p), m the outcome model of the arm received, s is 1 if treated and else -1, and the density
+ratio w = exp(g'x) matches the target's means (Guo, Li, Han and Cai, arXiv:2301.00718).
+
 Outcome models and density-ratio weights use every covariate. Coefficient vectors list the constant first.
 """
 
@@ -20,7 +24,7 @@ EXTREME_PROPENSITY = 0.05
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetMeans:
     """Means over the target population's rows, for L pairs of outcome models."""
 
     means: Floats  # (p,) of the covariates
@@ -34,7 +38,7 @@ class Augmentation:
     """What a source adds to the target's mean of m1 - m0, and how well it overlaps the target."""
 
     value: float
-    std_error: float  # from the source's rows alone, as published
+    influence: Floats  # (n,) each row's on `value`
     adjusted_std_error: float  # allows for how closely the fits follow influential rows
     sensitivity: Floats  # (p,) h: the derivative of `value` in the target's means
     effective_size: float
@@ -54,7 +58,7 @@ def outcome_models(
     return models
 
 
-def describe_target(x: Floats, models: Floats) -> Target:
+def describe_target(x: Floats, models: Floats) -> TargetMeans:
     """Evaluate L pairs of logistic models, (L, 2, p + 1). Linear ones need only the means: give none."""
     n, means = len(x), x.mean(axis=0)
     gradients, differences = np.zeros(models.shape), np.zeros(len(models))
@@ -68,7 +72,7 @@ def describe_target(x: Floats, models: Floats) -> Target:
         values = np.vstack([effects, (x[rows] - means).T])
         moments += values @ values.T
     moments[: len(models), : len(models)] -= n * np.outer(differences, differences)
-    return Target(means, differences, gradients, moments / (n - 1) / n)
+    return TargetMeans(means, differences, gradients, moments / (n - 1) / n)
 
 
 def augment(
@@ -100,12 +104,12 @@ def augment(
 
     fitted = np.where(treated, *(model[0] + x @ model[1:] for model in models))
     if gradients is None:
-        slope, pulls = np.ones(n), np.eye(1, design.shape[1]).repeat(2, axis=0)
+        slope, target_gradients = np.ones(n), np.eye(1, design.shape[1]).repeat(2, axis=0)
     else:
         fitted = expit(fitted)
         slope = fitted * (1 - fitted)
         shifted = gradients[:, 1:] - np.outer(gradients[:, 0], target_means)
-        pulls = np.column_stack([gradients[:, 0], shifted[:, varies] / spread[varies]])
+        target_gradients = np.column_stack([gradients[:, 0], shifted[:, varies] / spread[varies]])
     residuals = np.where(treated, y - fitted, fitted - y)  # signed by arm
     terms = weights * residuals / chance
 
@@ -115,8 +119,8 @@ def augment(
     influence = terms - weights * (design @ h) - (treated - propensity) * (q @ j)
     leverage = np.zeros(n)
     arm_weights = np.array([treated, ~treated]) * weights / chance
-    for arm, pull, arm_weight in zip((treated, ~treated), pulls, arm_weights, strict=True):
-        k = _project(design, arm * slope, n * pull - arm_weight * slope @ design)
+    for arm, gradient, arm_weight in zip((treated, ~treated), target_gradients, arm_weights, strict=True):
+        k = _project(design, arm * slope, n * gradient - arm_weight * slope @ design)
         influence += arm * residuals * (design @ k)
         leverage += _leverage(design, arm * slope)
     adjusted = influence / np.sqrt(1 - leverage) / (1 - _leverage(design, weights))
@@ -125,7 +129,7 @@ def augment(
     sensitivity[varies] = h[1:] / spread[varies]
     return Augmentation(
         value=float(terms.mean()),
-        std_error=float(influence.std(ddof=1) / np.sqrt(n)),
+        influence=(influence - influence.mean()) / n,
         adjusted_std_error=float(adjusted.std(ddof=1) / np.sqrt(n)),
         sensitivity=sensitivity,
         effective_size=float(n**2 / (weights @ weights)),
@@ -136,18 +140,18 @@ def augment(
 
 def _balance(z: Floats) -> Floats:
     """Weights exp(gamma'z) with mean one, under which z has mean zero: Newton on log sum exp(gamma'z)."""
-    logs, height = np.zeros(len(z)), np.log(len(z))
+    logs, objective = np.zeros(len(z)), np.log(len(z))
     for _ in range(NEWTON_STEPS):
-        shares = np.exp(logs - height)
+        shares = np.exp(logs - objective)
         mean = shares @ z
         if np.abs(mean).max(initial=0) < BALANCE:
             return np.asarray(shares * len(z))
-        if height < 0:  # no weights with that mean exist: their entropy would be negative
+        if objective < 0:  # no weights with that mean exist: their entropy would be negative
             break
         move = z @ np.linalg.lstsq((z.T * shares) @ z - np.outer(mean, mean), mean, rcond=1e-13)[0]
-        while (lower := logsumexp(logs - move)) > height + 1e-12:
+        while (lower := logsumexp(logs - move)) > objective + 1e-12:
             move /= 2
-        logs, height = logs - move, lower
+        logs, objective = logs - move, lower
     raise FitError("no_overlap", "No weighting of this site's patients matches the target's means.")
 
 

@@ -7,11 +7,11 @@ from rifl.errors import FitError
 from rifl.models.blocks import centre_of
 from rifl.models.families.glm import GlmFamily
 from rifl.models.glm import Glm
-from rifl.models.newton import Maximum, Point, maximise
+from rifl.models.newton import Derivatives, Maximum, maximise
 from rifl.models.sample import Sample, upper_of_two
 
 PLAUSIBLE_SDS = 2.5  # how far from its mean an outcome might have been. Set by benchmarks/audit.py
-HANDFUL = 6  # set by simulation: it doubles the variance of a group of five
+TAIL_INFLATION = 6  # set by simulation: it doubles the variance of a group of five
 
 
 class LeastSquares(Glm):
@@ -43,7 +43,7 @@ class LeastSquares(Glm):
 
     def allow_for_tails(self, influence: Floats, leverage: Floats, rank: int) -> None:
         # The variance of a few patients has the heavy tails of t.
-        influence *= np.sqrt(1 + HANDFUL * np.maximum(leverage - 2 * rank / len(self.y), 0))
+        influence *= np.sqrt(1 + TAIL_INFLATION * np.maximum(leverage - 2 * rank / len(self.y), 0))
 
     def _begin(self) -> None:
         y = self.y - (0 if self.offset is None else self.offset)
@@ -57,9 +57,11 @@ class LeastSquares(Glm):
     def maximise(self, firth: bool) -> Maximum:
         return maximise(self, firth=False)
 
-    def at(self, coef: Floats) -> Point:
+    def at(self, coef: Floats) -> Derivatives:
         _, score, information = self._first
-        return Point(float(coef @ (score - information @ coef / 2)), score - information @ coef, information)
+        return Derivatives(
+            float(coef @ (score - information @ coef / 2)), score - information @ coef, information
+        )
 
     def dispersion(self, best: Maximum) -> float:
         share = 1 - 2 * self.at(best.coef).loglik / self.size  # of the outcome's squares, left unexplained
