@@ -12,6 +12,9 @@ from rifl.disclosure.noise import COUNT_SD, Noise
 from rifl.models.fit import Fit
 from rifl.models.influence import Influence, ScoreTest, root_of
 
+# The noise's variance, over the greatest influence squared: an outcome that swings between its extremes
+# moves an estimate by somewhat more than either's influence. Set by benchmarks/audit.py.
+MARGIN = 1.4
 # GG' has the shape of V, so past this multiple of V it hides little more of it. Set by benchmarks/audit.py.
 MOST_COVER = 2.0
 
@@ -19,8 +22,8 @@ MOST_COVER = 2.0
 def protect(coef: Floats, cov: Floats, influence: Influence | Floats, noise: Noise) -> tuple[Floats, Floats]:
     """t + Gz and V + GG', for p estimates t with covariance V = CC'.
 
-    G = C Z d / sqrt(k), where Z is p by k = 2p + 2, Z and z are standard normal, and d is the greatest
-    influence in standard errors. The random GG' hides V, and given G the stated covariance is exact.
+    G = C Z d / sqrt(k), where Z is p by k = 2p + 2, Z and z are standard normal, and d is a little over the
+    greatest influence, in standard errors. The random GG' hides V, and given G the covariance is exact.
     `influence` may be each patient's on the estimates, (patients, p), in the estimates' own units.
     """
     if noise.exact:
@@ -29,7 +32,7 @@ def protect(coef: Floats, cov: Floats, influence: Influence | Floats, noise: Noi
         influence = Influence.of(influence, cov)
     p, k = len(coef), 2 * len(coef) + 2
     # In any direction, the standard deviation of GG' is sqrt(2/k) of its mean. It must cover V's move too.
-    variance = max(influence.estimates**2, min(influence.covariance * np.sqrt(k / 2), MOST_COVER))
+    variance = max(MARGIN * influence.estimates**2, min(influence.covariance * np.sqrt(k / 2), MOST_COVER))
     normals = noise.about("estimates", p).normals(p + 1, k)
     spread = root_of(cov) @ normals[:p] * np.sqrt(variance / k)
     return coef + spread @ normals[p], cov + spread @ spread.T
