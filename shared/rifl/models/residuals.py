@@ -98,7 +98,7 @@ class Residuals:
 
 
 def _distinct(rising: Ints) -> Ints:
-    return rising[np.append(True, rising[1:] != rising[:-1])]
+    return np.asarray(rising[np.append(True, rising[1:] != rising[:-1])])
 
 
 def _before(patient: Ints, values: Floats) -> Floats:
