@@ -11,9 +11,9 @@ from sklearn.linear_model import LassoCV
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import best_of, command, heading, row, seconds
-from rifl.analyses.rounds import run_in_memory
 from rifl.models.lasso import fit_lasso
 from rifl.simulation.extended import HighdimDesign, MaximinDesign, TreatmentDesign
+from rifl.simulation.in_memory import run_in_memory
 
 # Each site's peak memory is measured in a process of its own, with its simulated rows.
 SITES = {

@@ -13,13 +13,16 @@ import pandas as pd
 import polars as pl
 
 from benchmarks.timing import best_of, command, heading, row, seconds
-from rifl.analyses import regression
-from rifl.analyses.steps import Minimums, Step
+from rifl.disclosure.noise import Noise
 from rifl.study.study import Study
 from rifl.wire.keys import Key, sign
 from rifl.wire.outbound import Answer
-from rifl_agent.data.cohort import prepare
+from rifl_agent.data.cohort import SiteData, prepare
+from rifl_agent.data.reading import read
 from rifl_agent.data.source import Source
+from rifl_agent.release.drafting import Drafter
+from rifl_agent.storage.config import Config
+from rifl_agent.storage.policy import Policy
 
 TERMS = 15
 NUMBERS = [f"lab{at}" for at in range(11)]
@@ -68,12 +71,16 @@ def write_patients(path, rows, unused=0):
     return path
 
 
-def signed_summary(path, key):
-    cohort = prepare(STUDY, "site", Source(path=path), Path(), Minimums())
-    summary = regression.answer(Step(STUDY, "site"), cohort.sample).summary
-    parts = {"summary": summary, "flow": cohort.flow, "baseline": cohort.baseline}
-    sign(Answer(study="0" * 64, round=1, site="site", **parts), key)
-    return summary.coef
+def drafted(study, path, exact=False):
+    config = Config(datasets={"default": Source(path=path)}, policy=Policy(exact=exact))
+    (draft,) = Drafter(study, "site", config, Path(), b"secret").drafts()
+    return draft
+
+
+def signed_summary(path, key, exact=False):
+    reply = drafted(STUDY, path, exact).reply
+    sign(Answer(study="0" * 64, round=1, site="site", replies=[reply]), key)
+    return reply.summary
 
 
 def peer(name, path):
@@ -92,10 +99,12 @@ def compare(what, ours, theirs, target):
 def in_process(path, rows, target):
     ours = partial(signed_summary, path, Key())
     # The default fit is bias-reduced, so it differs from the peers' by a term in 1/n.
-    np.testing.assert_allclose(ours(), peer("statsmodels", path), atol=30 / rows + 1e-6)
+    np.testing.assert_allclose(ours(exact=True).coef, peer("statsmodels", path), atol=30 / rows + 1e-6)
     taken = best_of(ours)
     theirs = {name: best_of(partial(peer, name, path), 1 if rows > 10_000 else 3) for name in PEER_FITS}
     compare(f"{rows:,} rows in process", taken, theirs, target)
+    exact = best_of(partial(ours, exact=True))
+    row("The same without protection", seconds(exact), f"protection adds {taken / exact - 1:.0%}")
     return taken
 
 
@@ -151,7 +160,14 @@ def wide(folder, rows=1000, columns=5000):
     study = Study.parse(
         {"name": "Wide", "analysis": "highdim", "model": model, "targets": names[:1]}, "The study"
     )
-    ours = best_of(lambda: prepare(study, "site", Source(path=path), Path(), Minimums()))
+    (analysis,), source = study.analyses, Source(path=path)
+
+    def design():
+        table = read(analysis.uses_at("site"), source, Path())
+        data = SiteData(table, source, source.physical(study.columns_at("site")), None)
+        return prepare(analysis, "site", data, Policy(), Noise((b"secret",)), 0, last=True)
+
+    ours = best_of(design)
     theirs = best_of(lambda: pd.read_csv(path).dropna().to_numpy())
     beside = f"pandas {seconds(theirs)} ({theirs / ours:.1f}x)"
     row(f"{rows:,} rows by {columns:,} columns, to the design matrix", seconds(ours), beside)

@@ -8,11 +8,11 @@ import argparse
 import numpy as np
 
 from rifl.analyses import tate
-from rifl.analyses.rounds import answer_in_memory
 from rifl.models.debiasing import debias
 from rifl.models.lasso import fit_lasso
 from rifl.simulation.engine import simulate, workers
 from rifl.simulation.extended import HighdimDesign, MaximinDesign, TreatmentDesign
+from rifl.simulation.in_memory import answer_in_memory
 
 # When exactly a majority agrees and the rest stand clear, the guaranteed interval has no slack to spare.
 HIGHDIM = [

@@ -5,14 +5,14 @@ import sys
 from dataclasses import replace
 
 from rifl.simulation.engine import simulate, workers
-from rifl.simulation.planning import Plan
+from rifl.simulation.planning import PlannedConsortium
 from rifl.simulation.regression import published
 
 SMALL_SITES = ((0.5, 1, 5), (0.2, -1, 5), (0.1, 0, 1), (None, 1, 10))  # exposed, effect, terms
 
 
 def planned(label, shift, **options):
-    return replace(Plan(**options).design(shift), label=label)
+    return replace(PlannedConsortium(**options).design(shift), label=label)
 
 
 def small_sites(name, rows=SMALL_SITES, **options):

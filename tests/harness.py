@@ -7,6 +7,8 @@ import uuid
 import numpy as np
 import polars as pl
 
+from rifl.disclosure.noise import NOISE_SECRET
+from rifl.files import write_private
 from rifl.study.study import Study
 from rifl.wire.messages import Invitation
 from rifl_agent.storage.site import Site
@@ -62,6 +64,8 @@ class Hospitals:
         home.mkdir()
         (patients(len(self.sites)) if table is None else table).write_csv(home / file)
         (home / "site.toml").write_text(f'[datasets.default]\npath = "{file}"\n{settings}')
+        (home / NOISE_SECRET).parent.mkdir()
+        write_private(home / NOISE_SECRET, bytes([len(self.sites)]) * 32)
         site = Site(home)
         self.sites.append(site)
         if enrolled:

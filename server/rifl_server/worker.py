@@ -14,9 +14,10 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from rifl.analyses import rounds
+from rifl.conclusion import conclude
 from rifl.errors import RiflError
 from rifl.schema import Digest, Message
+from rifl.study.assumptions import Reanalysis
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Plan
 
@@ -25,7 +26,7 @@ class Job(Message):
     plan: Plan
     study_hash: Digest
     answers: tuple[Envelope, ...]
-    reanalysis: rounds.Reanalysis | None = None
+    reanalysis: Reanalysis | None = None
 
 
 class JobResult(Message):
@@ -35,7 +36,7 @@ class JobResult(Message):
 
 def compute(job: Job) -> JobResult:
     try:
-        findings = rounds.conclude(job.plan, job.study_hash, job.answers, job.reanalysis)
+        findings = conclude(job.plan, job.study_hash, job.answers, job.reanalysis)
     except RiflError as error:
         return JobResult(error=str(error))
     except Exception:

@@ -13,11 +13,12 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from rifl import limits
-from rifl.analyses.rounds import Reanalysis
 from rifl.errors import InputError, RiflError, TrustError, UnreachableError
 from rifl.report.result import Result
+from rifl.results.findings import Findings
 from rifl.schema import Message, describe
-from rifl.study.study import AgreeOn, Majority, Study
+from rifl.study.assumptions import AgreeOn, Majority, Reanalysis
+from rifl.study.study import Study
 from rifl.text import listing
 from rifl.wire import api, keys
 from rifl.wire.messages import Bundle, Plan
@@ -139,7 +140,7 @@ class Client:
         """The published result or a re-analysis, signed by the pinned coordinator."""
         signed = self._get(api.SignedResult, f"{_study(study_id)}/signed-result", label=label)
         newest = keys.follow(signed.keys, self.profile.coordinator_key)[-1]
-        result = keys.verify(signed.result, Result, newest)
+        result = Result.of(keys.verify(signed.result, Findings, newest), signed.result.digest)
         if result.run is None or (result.run.id, result.run.label) != (study_id, label and label.strip()):
             raise TrustError("The coordinator sent another study's result. Tell the operator.")
         return result

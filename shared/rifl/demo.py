@@ -72,7 +72,9 @@ def _covid(seed: int) -> Demonstration:
     ]
     study = {
         "name": "Death within 14 days of admission with COVID-19 (simulated)",
+        "description": "As in the paper, most hospitals are assumed to share the whole model.",
         "majority": {"share": 0.75},
+        "agree_on": "model",
         "seed": seed,
         "model": {"family": "cox", "outcome": {"column": "died", "time": "days"}, "covariates": covariates},
     }

@@ -1,5 +1,7 @@
 """The exception tree. Every message names the cause and the remedy."""
 
+from collections.abc import Collection
+
 
 class RiflError(Exception):
     """A failure that the user can act on. Commands print it without a traceback."""
@@ -7,6 +9,14 @@ class RiflError(Exception):
 
 class InputError(RiflError, ValueError):
     """A file, option or argument is wrong."""
+
+
+class ColumnError(InputError):
+    """Some of the wanted columns are absent or unreadable; the others may be sound."""
+
+    def __init__(self, message: str, columns: Collection[str]) -> None:
+        super().__init__(message)
+        self.columns = columns
 
 
 class TrustError(RiflError):

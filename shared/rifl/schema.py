@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    StringConstraints,
+    ValidationError,
+    model_serializer,
+)
 
 from rifl import limits
 from rifl.errors import InputError
@@ -22,6 +31,8 @@ Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 StudyId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 PublicKey = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]  # Ed25519, in hex
 RoundNumber = Annotated[int, Field(ge=1, le=limits.ROUNDS)]
+Bounded = Annotated[float, Field(ge=-1e50, le=1e50)]
+Numbers = Annotated[tuple[Bounded, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
 
 
 class Message(BaseModel):
@@ -49,6 +60,17 @@ class Message(BaseModel):
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json(by_alias=True).encode()
+
+
+class Tagged(Message):
+    """One of a union. Its `kind` is written even where defaults are left out."""
+
+    kind: str
+
+    @model_serializer(mode="wrap")
+    def _with_kind(self, write: SerializerFunctionWrapHandler, info: SerializationInfo):  # type: ignore[no-untyped-def]
+        # A return type would replace the OpenAPI schema.
+        return {"kind": self.kind, **write(self)} if info.exclude_defaults else write(self)
 
 
 def describe(error: ValidationError) -> str:

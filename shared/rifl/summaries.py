@@ -14,10 +14,13 @@ from rifl.arrays import Floats
 from rifl.errors import InputError
 from rifl.inference import checks, inputs
 from rifl.inference.engine import infer
+from rifl.method import METHOD_VERSION
 from rifl.report.result import Result
-from rifl.results.findings import SiteReport
+from rifl.results.analyses import AnalysisResult
+from rifl.results.sites import SiteReport
 from rifl.schema import Message, Name
-from rifl.study.study import AgreeOn, Alpha, Combination, Majority, SquaredNorm, Target
+from rifl.study.assumptions import AgreeOn, Alpha, Majority
+from rifl.study.targets import Combination, Estimand, SquaredNorm
 from rifl.tables.settings import Settings
 
 TargetLike = int | str | Combination | SquaredNorm | Mapping[str, Any]
@@ -28,7 +31,7 @@ class _Options(Message):
     name: Name
     sites: tuple[Name, ...]
     terms: tuple[Name, ...]
-    targets: tuple[Target, ...]
+    targets: tuple[Estimand, ...]
     majority: Majority
     agree_on: AgreeOn
     alpha: Alpha
@@ -123,14 +126,13 @@ def combine(
     estimands = [_estimand(target, correlated=covariances is not None) for target in options.targets]
     rule = inputs.MajorityRule(**options.majority.model_dump())
     assumption = inputs.Assumption(rule, options.agree_on, options.alpha, options.simultaneous)
-    return Result(
+    combined = AnalysisResult(
         name=options.name,
         analysis="summaries",
         alpha=options.alpha,
         majority=options.majority,
         agree_on=options.agree_on,
         simultaneous=options.simultaneous,
-        seed=options.seed,
         targets=infer(evidence, estimands, assumption, options.seed, inputs.Outputs(options.resamples)),
         sites=tuple(
             SiteReport(
@@ -139,6 +141,7 @@ def combine(
             for row, site in enumerate(options.sites)
         ),
     )
+    return Result(name=options.name, method_version=METHOD_VERSION, seed=options.seed, analyses=(combined,))
 
 
 def combine_table(path: Path | str, settings: Settings | None = None, **options: Any) -> Result:

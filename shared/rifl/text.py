@@ -1,4 +1,4 @@
-"""Counts and lists in words."""
+"""Counts, lists and levels in words."""
 
 from collections.abc import Sequence
 
@@ -11,3 +11,7 @@ def listing(names: Sequence[str], most: int = 8) -> str:
     if len(names) > most + 1:
         return f"{', '.join(names[:most])} and {len(names) - most} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def level(alpha: float) -> str:
+    return f"{100 * (1 - alpha):.4g}%"

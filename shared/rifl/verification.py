@@ -4,10 +4,13 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from rifl.analyses import rounds
+from rifl import rounds
+from rifl.conclusion import conclude
 from rifl.errors import InputError, TrustError
+from rifl.method import METHOD_VERSION
 from rifl.report.result import Result
-from rifl.results.findings import METHOD_VERSION
+from rifl.results.findings import Findings
+from rifl.study.assumptions import Reanalysis
 from rifl.wire import keys
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Bundle, Plan, Receipt
@@ -32,7 +35,7 @@ def verify(bundle: Bundle, *, key: str, receipts: Iterable[Envelope] = ()) -> Re
             "The bundle does not know the pinned key. If the coordinator's key was rotated after the bundle "
             "was saved, download it again, or give the key of that time. If not, do not rely on it."
         )
-    plan, result = keys.verify(bundle.plan, Plan, chain[-1]), keys.verify(bundle.result, Result, chain[-1])
+    plan, result = keys.verify(bundle.plan, Plan, chain[-1]), keys.verify(bundle.result, Findings, chain[-1])
     if result.method_version != METHOD_VERSION:
         raise InputError(
             f"The result used method version {result.method_version}, and this release has {METHOD_VERSION}. "
@@ -43,10 +46,11 @@ def verify(bundle: Bundle, *, key: str, receipts: Iterable[Envelope] = ()) -> Re
     _check_answers(plan, bundle.plan.digest, bundle.answers)
     for receipt in receipts:
         _check_receipt(keys.verify(receipt, Receipt, *chain), bundle)
-    recomputed = rounds.conclude(plan, bundle.plan.digest, bundle.answers, _reanalysis(result))
-    for difference in _differences(result.model_dump(), recomputed.model_dump(), "result"):
+    recomputed = conclude(plan, bundle.plan.digest, bundle.answers, _reanalysis(result))
+    stated, found = (one.model_dump(exclude_computed_fields=True) for one in (result, recomputed))
+    if difference := next(_differences(stated, found, "result"), None):
         raise TrustError(f"The answers do not give this result: {difference}. Do not rely on it.")
-    return result
+    return Result.of(result, bundle.result.digest)
 
 
 def _check_answers(plan: Plan, study_hash: str, envelopes: Sequence[Envelope]) -> None:
@@ -80,11 +84,9 @@ def _check_receipt(receipt: Receipt, bundle: Bundle) -> None:
         )
 
 
-def _reanalysis(result: Result) -> rounds.Reanalysis | None:
-    if result.run is None or result.run.label is None:
-        return None
-    assumptions = result.model_dump(include={"majority", "agree_on", "alpha", "simultaneous"})
-    return rounds.Reanalysis.parse(assumptions | {"label": result.run.label}, "The re-analysis")
+def _reanalysis(result: Findings) -> Reanalysis | None:
+    run = result.run
+    return Reanalysis(label=run.label, **run.changes.stated) if run and run.label and run.changes else None
 
 
 def _differences(stated: Any, found: Any, path: str, slack: float = NEAR_ZERO) -> Iterator[str]:

@@ -12,7 +12,9 @@ from rifl.cli.terminal import AsJson, Commands, print_json, print_table, say
 from rifl.errors import InputError, UnreachableError
 from rifl.files import write_private
 from rifl.report.safe import printable
-from rifl_agent.commands.records import FOLDER, Folder, ledger, result, studies
+from rifl_agent.commands import review
+from rifl_agent.commands.options import Folder
+from rifl_agent.commands.records import ledger, result, studies
 from rifl_agent.sync.faults import Faults
 
 app = Commands("Take part in studies without sharing patients.").with_version()
@@ -20,7 +22,6 @@ app = Commands("Take part in studies without sharing patients.").with_version()
 Data = Annotated[
     Path | None, typer.Option(help="The file of the default data set.", exists=True, dir_okay=False)
 ]
-Reference = Annotated[str, typer.Argument(metavar="STUDY", help="Its id or hash: 8 characters or more.")]
 
 
 @app.command()
@@ -57,31 +58,7 @@ def enrol(
         say(f'Enrolled as "{invited.site}". Check {folder / "site.toml"}, then `rifl-agent run`.')
 
 
-@app.command()
-def fit(
-    study: Annotated[Path, typer.Argument(help="A study file.")],
-    files: Annotated[list[Path] | None, typer.Argument(help="By default, the data set in site.toml.")] = None,
-    folder: Annotated[Path | None, FOLDER] = None,
-    site: Annotated[str, typer.Option(help="This site's name, if it is the study's target site.")] = "",
-    as_json: AsJson = False,
-) -> None:
-    """Check data against a study, and show exactly what would leave. Sends nothing."""
-    from rifl.results.findings import DATA_FAULTS
-    from rifl.study.study import Study
-    from rifl_agent.commands import preview, screens
-
-    faults = []
-    for name, drafted in preview.drafts(Study.from_file(study), files or [], folder, site):
-        if as_json:
-            print_json({"file": name} | preview.released(drafted))
-        else:
-            say(name)
-            screens.show_draft(drafted, explain=drafted.refusal not in DATA_FAULTS)
-            screens.show_release(preview.released(drafted))
-        if drafted.refusal in DATA_FAULTS:
-            faults.append(drafted.detail)
-    if faults:
-        raise InputError("\n".join(faults))
+app.command()(review.fit)
 
 
 @app.command()
@@ -113,60 +90,9 @@ def run(
 app.command()(studies)
 
 
-@app.command()
-def show(study: Reference, folder: Folder = Path()) -> None:
-    """Show a request, the check of the data, and the exact answer that would leave."""
-    from rifl_agent.commands import screens
-    from rifl_agent.release import approval, gate
-    from rifl_agent.storage.site import Site
-
-    with Site(folder) as site:
-        request = approval.find_request(site, study)
-        screens.show_request(request, site.identity.site)
-        screens.show_proposal(gate.preview(site, request))
-
-
-@app.command()
-def approve(
-    study: Reference,
-    folder: Folder = Path(),
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
-    despite_hold: Annotated[
-        bool, typer.Option("--despite-hold", help="With --yes, lift a hold too.")
-    ] = False,
-) -> None:
-    """Show a study as `show` does, and let it run."""
-    from rifl.results.findings import DATA_FAULTS
-    from rifl_agent.commands import screens
-    from rifl_agent.release import approval, gate
-    from rifl_agent.storage.site import Site
-
-    with Site(folder) as site:
-        request = approval.find_request(site, study)
-        proposal = gate.preview(site, request)
-        screens.show_request(request, site.identity.site)
-        screens.show_proposal(proposal)
-        if proposal.draft.refusal in {*DATA_FAULTS, "not_permitted"}:
-            raise InputError(f"{proposal.draft.detail} Mend that and approve again, or `rifl-agent decline`.")
-        if proposal.hold and yes and not despite_hold:
-            raise InputError("The answer is held, for the reason above. To release it, add --despite-hold.")
-        if not yes:
-            typer.confirm("Release it in spite of the hold?" if proposal.hold else "Approve?", abort=True)
-        approval.decide(site, request, approved=True, despite=proposal.hold or request.hold)
-    say("Approved. `rifl-agent run` or `exchange` sends the answer.")
-
-
-@app.command()
-def decline(study: Reference, folder: Folder = Path()) -> None:
-    """Refuse a study. Only the code not_approved leaves."""
-    from rifl_agent.release import approval
-    from rifl_agent.storage.site import Site
-
-    with Site(folder) as site:
-        approval.decide(site, approval.find_request(site, study), approved=False)
-    say("Declined. `rifl-agent run` or `exchange` sends the refusal.")
-
-
+app.command()(review.show)
+app.command()(review.approve)
+app.command()(review.decline)
 app.command()(result)
 app.add_typer(ledger, name="ledger")
 

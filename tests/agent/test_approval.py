@@ -7,7 +7,7 @@ import pytest
 
 from rifl.errors import InputError
 from rifl.wire.outbound import Answer
-from rifl_agent.release import approval
+from rifl_agent.release import approval, gate
 from rifl_agent.sync import history, serving
 from tests.harness import MODEL, STANDING_RULE, command, patients
 
@@ -23,7 +23,7 @@ def ask(hospitals, site, **fields):
     created = hospitals.create(**fields)
     serving.run_once(site)
     sent = site.ledger.find("answer", created.hash)
-    return created, sent[0].envelope.unverified(Answer) if sent else None
+    return created, sent[0].envelope.unverified(Answer).replies[0] if sent else None
 
 
 def state(site, created):
@@ -41,7 +41,7 @@ def test_nothing_runs_until_a_person_approves_that_very_study(hospitals):
     serving.run_once(site)
     (entry,) = site.ledger.find("answer")
     assert entry.study == first.hash
-    assert repr(entry.envelope.unverified(Answer).summary.coef[0])[:12] in screen
+    assert repr(entry.envelope.unverified(Answer).replies[0].summary.coef[0])[:12] in screen
     assert "Kept" in screen
     assert state(site, twin).state == "awaiting approval"
 
@@ -91,127 +91,100 @@ def test_policy_outranks_approval_and_a_refusal_is_only_a_code(hospitals, policy
     _, sent = ask(hospitals, site, **fields)
     assert sent.refusal == refusal
     if refusal:
-        assert set(sent.model_dump(exclude_defaults=True)) == {"study", "round", "site", "refusal"}
+        assert set(sent.model_dump(exclude_defaults=True)) == {"refusal"}
 
 
 def without_first(count):
     return {"include": [{"column": "id", "min": 70_000_000 + count}]}
 
 
-def test_a_cohort_that_differs_by_a_few_patients_is_held_until_a_person_sees_why(hospitals):
-    site = first_of_three(hospitals, STANDING_RULE)
-    assert ask(hospitals, site)[1].baseline
-    assert ask(hospitals, site, model=MODEL | {"estimator": "ml"})[1].summary.n == 400  # the same patients
-    assert ask(hospitals, site, **without_first(50))[1].summary.n == 350
+LIMIT_OF_TWO = "[policy]\nsimilar_releases = 2\n" + STANDING_RULE
+
+
+def test_too_many_similar_releases_are_held_until_a_person_sees_why(hospitals):
+    site = first_of_three(hospitals, LIMIT_OF_TWO)
+    first = ask(hospitals, site)[1]
+    assert ask(hospitals, site, **without_first(1))[1].summary
+    assert ask(hospitals, site, alpha=0.1)[1] == first  # the same question does not count again
 
     created, sent = ask(hospitals, site, **without_first(2))
     assert sent is None
     listed = json.loads(command("rifl-agent", "studies", "--dir", site.folder, "--json").stdout)[-1]
     assert listed["state"] == "held"
-    assert "only 2 patient" in listed["detail"]
+    assert "3 different answers about one outcome" in listed["detail"]
 
-    approval.decide(site, approval.find_request(site, created.id), approved=True)
-    serving.run_once(site)
-    assert state(site, created).state == "held"  # approving the study is not approving the hold
     approve = ("rifl-agent", "approve", created.id[:8], "--yes", "--dir", site.folder)
     assert "--despite-hold" in command(*approve, ok=False).stderr
-    command(*approve, "--despite-hold")
+    assert "nearly the same patients: 2." in command(*approve, "--despite-hold").stdout
+    serving.run_once(site)
+    assert hospitals.progress(created, site).rounds == ("answered",)
+    assert [bool(ask(hospitals, site, **without_first(count))[1]) for count in (3, 4, 5)] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_other_patients_and_other_outcomes_are_counted_apart(hospitals):
+    table = patients(3).with_columns(relapsed=patients(4)["died"])
+    site = first_of_three(hospitals, LIMIT_OF_TWO, table=table)
+    for first in (0, 100, 200, 300):
+        quarter = [{"column": "id", "min": 70_000_000 + first, "max": 70_000_099 + first}]
+        assert ask(hospitals, site, include=quarter)[1].summary
+    assert ask(hospitals, site, model=MODEL | {"outcome": {"column": "relapsed"}})[1].summary
+    assert ask(hospitals, site)[1] is None
+
+
+@pytest.mark.parametrize("outcome", ["ＤＩＥＤ", "death"])
+def test_no_way_of_writing_an_outcome_escapes_the_count(hospitals, outcome):
+    site = first_of_three(hospitals, 'columns = {death = "died"}\n' + LIMIT_OF_TWO)
+    ask(hospitals, site), ask(hospitals, site, **without_first(1))
+    created, _ = ask(hospitals, site, model=MODEL | {"outcome": {"column": outcome}}, **without_first(2))
+    assert state(site, created).state == "held"
+
+
+def test_an_approval_binds_the_data_that_were_shown(hospitals):
+    table = patients(3, n=420)
+    site = first_of_three(hospitals, "", table=table)
+    created, _ = ask(hospitals, site)
+    approve = ("rifl-agent", "approve", created.id, "--yes", "--dir", site.folder)
+    command(*approve)
+    table.head(60).write_csv(site.folder / "patients.csv")
+    serving.run_once(site)
+    assert not site.ledger.find("answer")
+    assert "changed since a person approved" in state(site, created).detail
+
+    command(*approve)
+    table.head(60).reverse().write_csv(site.folder / "patients.csv")  # the same data
     serving.run_once(site)
     assert hospitals.progress(created, site).rounds == ("answered",)
 
 
-@pytest.mark.parametrize("identifier", ["", 'identifier = "id"\n'])
-def test_a_new_export_with_one_more_patient_is_held(hospitals, identifier):
-    table = patients(3, n=401)
-    site = first_of_three(hospitals, identifier + STANDING_RULE, table=table.head(400))
-    ask(hospitals, site)
-    table.reverse().write_csv(site.folder / "patients.csv")
-    created, sent = ask(hospitals, site)
-    assert sent is None
-    assert state(site, created).state == "held"
-
-
-def test_another_outcome_on_nearly_the_same_patients_goes_without_a_baseline_table(hospitals):
-    table = patients(3).with_columns(relapsed=patients(4)["died"].shift())
-    site = first_of_three(hospitals, STANDING_RULE, table=table)
-    ask(hospitals, site)
-    _, sent = ask(hospitals, site, model=MODEL | {"outcome": {"column": "relapsed"}})
-    assert (sent.summary.n, sent.flow, sent.baseline) == (399, None, ())
-
-
-LINEAR = {"family": "gaussian", "covariates": MODEL["covariates"][:1]}
-
-
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        (MODEL, MODEL | {"outcome": {"column": "ＤＩＥＤ"}}),
-        (MODEL, MODEL | {"outcome": {"column": "death"}}),
-        (MODEL | {"patient": "doctor"}, MODEL | {"patient": "doctor"}),
-        (LINEAR | {"outcome": {"column": "age"}}, LINEAR | {"outcome": {"column": "stay"}}),
-    ],
-)
-def test_no_way_of_writing_a_study_escapes_the_hold(hospitals, first, second):
-    table = patients(3).with_columns(doctor=pl.col("id") % 100, stay=patients(4)["age"])
-    table = table.with_columns(weight=patients(5)["age"].shift(-1))  # missing for one patient
-    site = first_of_three(hospitals, 'columns = {death = "died"}\n' + STANDING_RULE, table=table)
-    assert ask(hospitals, site, model=first)[1].summary
-    created, _ = ask(hospitals, site, model=second | {"covariates": [{"column": "weight"}]})
-    assert state(site, created).state == "held"
-
-
-def test_criteria_that_differ_by_one_patient_are_held_whatever_the_outcome(hospitals):
-    site = first_of_three(hospitals, STANDING_RULE)
-    ask(hospitals, site)
-    created, _ = ask(hospitals, site, model=LINEAR | {"outcome": {"column": "age"}}, **without_first(1))
-    assert state(site, created).state == "held"
-
-
-def test_a_hold_can_be_lifted_after_its_reason_has_grown(hospitals):
-    site = first_of_three(hospitals, STANDING_RULE)
-    ask(hospitals, site)
-    for created in [ask(hospitals, site, **without_first(count))[0] for count in (1, 2)]:
-        command("rifl-agent", "approve", created.id, "--dir", site.folder, input="y\n")
-        serving.run_once(site)
-        assert state(site, created).state == "answered"
-
-
-def test_a_reason_code_does_not_tell_of_one_patients_value(hospitals):
-    site = first_of_three(hospitals, STANDING_RULE)
-    for highest in (1, 200):
-        model = MODEL | {"covariates": [{"column": "age", "range": [0, highest]}]}
-        assert ask(hospitals, site, model=model, **without_first(399))[1].refusal == "too_few_patients"
+def test_the_log_names_a_fault_without_its_cell(hospitals):
+    site = first_of_three(hospitals, STANDING_RULE, table=patients(3).with_columns(drug=pl.lit("CANARY")))
+    created = hospitals.create()
+    log = command("rifl-agent", "run", "--once", "--dir", site.folder).stderr
+    assert "bad_data" in log and "CANARY" not in log
+    assert "CANARY" in command("rifl-agent", "show", created.id, "--dir", site.folder).stdout
 
 
 def test_the_sites_identifier_is_not_for_studies_to_use_or_overrule(hospitals):
     table = patients(3).with_columns(person=pl.col("id") % 3)
     site = first_of_three(hospitals, 'identifier = "person"\n' + STANDING_RULE, table=table)
     assert ask(hospitals, site, include=[{"column": "Person", "max": 5}])[1].refusal == "not_permitted"
+    for role in ({"weights": "person"}, {"offset": {"column": "PERSON"}}):
+        assert ask(hospitals, site, model=MODEL | role)[1].refusal == "not_permitted"
     assert ask(hospitals, site, model=MODEL | {"patient": "id"})[1].refusal == "too_few_patients"
 
 
 def test_a_file_that_goes_missing_after_approval_does_not_use_up_the_round(hospitals):
     site = first_of_three(hospitals, "")
     created, _ = ask(hospitals, site)
-    approval.decide(site, approval.find_request(site, created.id), approved=True)
+    request = approval.find_request(site, created.id)
+    gate.approve(site, request, gate.preview(site, request))
     moved = (site.folder / "patients.csv").rename(site.folder / "moved.csv")
     with pytest.raises(InputError, match="Mend that"):
         serving.run_once(site)
     moved.rename(site.folder / "patients.csv")
     serving.run_once(site)
     assert hospitals.progress(created, site).rounds == ("answered",)
-
-
-def test_a_linear_models_own_covariance_goes_without_the_baseline_of_a_rare_level(hospitals):
-    table = patients(3).with_columns(ward=(pl.col("id") == 70_000_000).cast(int), stay=patients(4)["age"])
-    site = first_of_three(hospitals, STANDING_RULE, table=table)
-    covariates = [{"column": "age"}, {"column": "ward", "levels": ["0", "1"]}]
-    model = {
-        "family": "gaussian",
-        "outcome": {"column": "stay"},
-        "covariates": covariates,
-        "variance": "model",
-    }
-    _, sent = ask(hospitals, site, model=model)
-    assert sent.summary.terms == ("age",)
-    assert not sent.baseline

@@ -53,8 +53,8 @@ def test_a_round_cannot_be_answered_twice(site):
 
 
 def test_a_store_from_a_newer_release_is_left_alone(site):
-    edit(site, "PRAGMA user_version = 2")
-    with pytest.raises(InputError, match="format 2 and this agent reads 1"):
+    edit(site, "PRAGMA user_version = 99")
+    with pytest.raises(InputError, match="format 99 and this agent reads 2"):
         Site(site.folder)
 
 

@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rifl.analyses import rounds
+from rifl.conclusion import conclude, site_copy
+from rifl.disclosure.summaries import Slopes
 from rifl.errors import TrustError
 from rifl.wire import keys
 from rifl.wire.messages import Delivery, Inbox, Plan, Receipt, Task
-from rifl.wire.outbound import Answer, Note, Slopes
+from rifl.wire.outbound import Answer, Note
 from rifl_agent.storage.site import Site
 from rifl_agent.storage.store import Identity
 from rifl_agent.sync import serving
@@ -29,7 +30,9 @@ class Played:
     def __init__(self, site, **fields):
         self.site = site
         roster = {"here": site.identity.key, "peer": PEER.public}
-        self.plan = Plan(id="0" * 16, study=study(**fields), roster=roster, seed=1, created_at=NOW)
+        self.plan = Plan(
+            id="0" * 16, name="Played", study=study(**fields), roster=roster, seed=1, created_at=NOW
+        )
         self.sealed = keys.sign(self.plan, COORDINATOR)
 
     def deliver(self, **fields):
@@ -46,8 +49,8 @@ class Played:
         return keys.sign(Note(content=Slopes(slopes=slopes), **fields), signer)
 
     def publish(self, answers, signer=COORDINATOR):
-        findings = rounds.conclude(self.plan, self.sealed.digest, answers)
-        copy = rounds.site_copy(findings, keys.sign(findings, signer).digest, "here")
+        findings = conclude(self.plan, self.sealed.digest, answers)
+        copy = site_copy(findings, keys.sign(findings, signer).digest, "here")
         self.deliver(deliveries=[Delivery(site_copy=keys.sign(copy, signer))])
 
 
@@ -88,7 +91,7 @@ def test_a_round_is_answered_for_one_vector_a_peer_and_only_once(highdim):
     with pytest.raises(TrustError):
         highdim.ask(2, [highdim.own, highdim.note(), highdim.note(slopes=(0.0, 1.0))])
     first = highdim.ask(2, [highdim.own, highdim.note()])
-    assert list(first.unverified(Answer).summary.halves) == ["peer"]
+    assert list(first.unverified(Answer).replies[0].summary.halves) == ["peer"]
     assert highdim.ask(2, [highdim.own, highdim.note(slopes=(0.0, 1.0))]) == first
 
 

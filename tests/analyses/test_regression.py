@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from rifl.analyses import regression, rounds
-from rifl.analyses.steps import Step
+from rifl.analyses.kind import SiteRound
+from rifl.analyses.regression import combination
+from rifl.analyses.regression import site as site_step
 from rifl.errors import FitError, InputError
 from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
+from rifl.simulation.in_memory import run_in_memory
 from rifl.study.study import Study
-from rifl.wire.outbound import Answer
+from rifl.wire.outbound import Reply
 
 AGE = {"column": "age"}
 ARM = {"column": "arm", "type": "categorical", "levels": ["A", "B", "C"]}
@@ -33,7 +35,7 @@ def arms(a, b, c, seed=0):
 
 
 def release(study, sample):
-    return regression.answer(Step(study, "site"), sample).summary
+    return site_step.answer(SiteRound(study.analyses[0], "site"), sample).summary
 
 
 def refusal(study, sample):
@@ -42,8 +44,8 @@ def refusal(study, sample):
     return raised.value.reason
 
 
-def answer(summary=None, refusal=None):
-    return Answer(study="0" * 64, round=1, site="site", summary=summary, refusal=refusal)
+def check(study, summary):
+    combination.check(study.analyses[0], "site", summary, None, [])
 
 
 @pytest.mark.parametrize(
@@ -127,11 +129,6 @@ def test_separation_and_duplicates_have_their_own_reasons():
     assert refusal(study(AGE, estimator="ml"), replace(ages, x=ages.x[:, :1])) == "separation"
 
 
-def test_a_few_survivors_cannot_be_found_by_subtraction():
-    sample = replace(arms(20, 20, 20), y=1.0 * (np.arange(60) > 1))
-    assert release(study(AGE, ARM, family="cox"), sample).events is None
-
-
 @pytest.mark.parametrize(
     "change",
     [
@@ -150,9 +147,9 @@ def test_a_few_survivors_cannot_be_found_by_subtraction():
 def test_an_unusable_summary_is_refused_by_name(change):
     model = study(AGE, ARM)
     summary = release(model, arms(40, 40, 40))
-    regression.check(model, answer(summary), None, [])
+    check(model, summary)
     with pytest.raises(InputError, match="site"):
-        regression.check(model, answer(summary.model_validate(summary.model_dump() | change)), None, [])
+        check(model, summary.model_validate(summary.model_dump() | change))
 
 
 def test_terms_match_by_name():
@@ -163,8 +160,8 @@ def test_terms_match_by_name():
         "coef": summary.coef[::-1],
         "cov": np.flip(summary.cov).tolist(),
     }
-    answers = {"a": answer(summary), "b": answer(summary.model_copy(update=backwards))}
-    evidence = regression.gather(model.model, ["a", "b"], answers)
+    answers = {"a": Reply(summary=summary), "b": Reply(summary=summary.model_copy(update=backwards))}
+    evidence = combination.gather(model.analyses[0], ["a", "b"], answers)
     assert_allclose(*evidence.estimates)
     assert_allclose(*evidence.covariances)
 
@@ -173,13 +170,13 @@ def test_only_absences_that_follow_from_margins_leave_the_count():
     samples = {f"site {seed}": arms(60, 60, 60, seed) for seed in range(6)}
     samples |= {"tiny": arms(3, 3, 3), "no C": arms(60, 60, 0), "silent": None, "separated": arms(60, 60, 60)}
     samples["separated"].y[120:] = 0
-    conclusion, _ = rounds.run_in_memory(study(AGE, ARM, estimator="ml"), samples, seed=0)
+    conclusion, _ = run_in_memory(study(AGE, ARM, estimator="ml"), samples, seed=0, exact=True)
     counts = [(t.counts.contributing, t.counts.ineligible, t.counts.missing) for t in conclusion.targets]
     assert counts == [(8, 1, 1), (8, 1, 1), (6, 2, 2)]
 
 
 def test_a_study_that_nobody_answers_concludes():
-    conclusion, _ = rounds.run_in_memory(study(AGE, ARM), dict.fromkeys("abc"), seed=0)
+    conclusion, _ = run_in_memory(study(AGE, ARM), dict.fromkeys("abc"), seed=0)
     assert {target.status for target in conclusion.targets} == {"too_few_sites"}
 
 

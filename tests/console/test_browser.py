@@ -1,9 +1,9 @@
 """A study from invitation to result, in a real Chromium, with real agents."""
 
 import csv
+import json
 import re
 import uuid
-from hashlib import sha256
 
 from playwright.sync_api import expect
 
@@ -98,7 +98,7 @@ def test_a_study_from_sign_in_to_result(chromium, consortium, hospitals, tmp_pat
         def link(name):
             return download(page, page.get_by_role("link", name=name, exact=True))
 
-        assert sha256(link("JSON")).hexdigest() == consortium.client.bundle(study_id).result.digest
+        assert json.loads(link("JSON"))["digest"] == consortium.client.bundle(study_id).result.digest
         assert link("Report").decode() == result.to_html()
         rows = csv.DictReader(link("Sites (CSV)").decode("utf-8-sig").splitlines())
         assert f"'{newcomer}" in {row["site"] for row in rows}

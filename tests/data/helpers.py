@@ -5,13 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pytest
 
-from rifl.analyses.steps import Minimums
-from rifl.errors import FitError
+from rifl.disclosure.noise import Noise
 from rifl.study.study import Study
-from rifl_agent.data.cohort import prepare
+from rifl_agent.data.cohort import SiteData, prepare
+from rifl_agent.data.patients import identified_rows
+from rifl_agent.data.reading import read
 from rifl_agent.data.source import Source
+from rifl_agent.release.drafting import Drafter
+from rifl_agent.storage.config import Config
+from rifl_agent.storage.policy import Policy
 
 N = 60
 _rng = np.random.default_rng(4)
@@ -47,14 +50,20 @@ SURVIVAL = study_of(
 
 
 def cohort_of(study, path=None, site="here", **settings):
-    return prepare(study, site, Source(path=path, **settings), Path(), Minimums())
+    """Without noise."""
+    (analysis,), source = study.analyses, Source(path=path, **settings)
+    table = read(analysis.uses_at(site), source, Path())
+    data = SiteData(
+        table, source, source.physical(study.columns_at(site)), identified_rows(table, source.identifier)
+    )
+    return prepare(analysis, site, data, Policy(exact=True), Noise((b"secret",)), seed=0)
 
 
 def refusal(study, path=None, reason="bad_data", **settings):
-    with pytest.raises(FitError) as caught:
-        cohort_of(study, path, **settings)
-    assert caught.value.reason == reason
-    return str(caught.value)
+    config = Config(datasets={"default": Source(path=path, **settings)})
+    (draft,) = Drafter(study, "here", config, Path(), b"secret").drafts()
+    assert draft.reply.refusal == reason
+    return draft.detail
 
 
 def assert_is_the_hospital(cohort):

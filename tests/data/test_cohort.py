@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rifl.analyses import disclosure
+from rifl.disclosure.minimums import patients
 from tests.data.helpers import cohort_of, refusal, study_of
 
 ARM = {"column": "arm", "levels": ["B", "A", "C"]}
@@ -125,38 +125,33 @@ def test_a_target_site_reads_no_outcome_or_treatment(write):
 
 def test_no_rows_give_an_empty_sample(write):
     cohort = cohort_of(study_of("x", ARM, **COX, strata="s", patient="p"), write("x,arm,y,t,s,p\n"))
-    assert (cohort.sample.x.shape, len(cohort.members), cohort.baseline) == ((0, 3), 0, ())
-
-
-def test_identifier_keys_never_change(write):
-    """Sites store these. The values are the published test vectors of FNV-1a."""
-    cohort = cohort_of(study_of("x"), write(id=["FOOBAR ", "a"], x=[1, 2], y=[1, 2]), identifier="id")
-    assert cohort.members.tolist() == [0x85944171F73967E8, 0xAF63DC4C8601EC8C]
-    assert cohort.basis == "identifier:a56145270ce6b3be"
-    assert "line 2, column id" in refusal(study_of("x"), write("id,x,y\n,1,2\n"), identifier="id")
-
-
-def test_positions_are_comparable_only_within_one_file(write):
-    path = write(x=[1, 2, 3], z=[1, None, 3], y=[1, 2, 3])
-    whole, part = cohort_of(study_of("x"), path), cohort_of(study_of("z"), path)
-    assert (whole.members.tolist(), part.members.tolist(), whole.basis) == ([2, 3, 4], [2, 4], part.basis)
-    assert cohort_of(study_of("x"), write(x=[1, 2, 3], z=[9, 9, 9], y=[1, 2, 3])).basis != whole.basis
+    assert (cohort.sample.x.shape, cohort.baseline) == ((0, 3), ())
 
 
 @pytest.mark.parametrize(("model", "settings"), [({"patient": "id"}, {}), ({}, {"identifier": "id"})])
 def test_patients_with_several_rows_count_once(write, model, settings):
     path = write(id=[*range(10)] * 3, x=range(30), y=[None, *range(29)])
     cohort = cohort_of(study_of("x", **model), path, **settings)
-    assert (disclosure.patients(cohort.sample), cohort.flow.eligible, cohort.flow.missing) == (10, 10, 0)
+    assert (patients(cohort.sample), cohort.flow.eligible, cohort.flow.missing) == (10, 10, 0)
     assert cohort.sample.patient.tolist() == ([*range(10)] * 3)[1:]
     assert cohort.baseline[0].mean == 5.5
-
-
-def test_an_impossible_value_is_harmless_in_a_row_that_is_dropped(write):
-    cohort = cohort_of(study_of({"column": "x", "transform": "log"}), write(x=[0, 1], y=[None, 1]))
-    assert cohort.sample.x.tolist() == [[0]]
 
 
 def test_entry_after_the_end_is_refused(write):
     study = study_of("x", family="cox", outcome={"column": "y", "time": "t", "entry": "e", "horizon": 5})
     assert "column e: 9 is not between" in refusal(study, write(x=[1], y=[1], t=[8], e=[9]), "invalid_time")
+
+
+def test_every_patient_needs_the_identifier(write):
+    assert "line 2, column id" in refusal(study_of("x"), write("id,x,y\n,1,2\n"), identifier="id")
+
+
+def test_only_a_criterion_on_a_faulty_column_sets_its_row_aside(write):
+    path, logarithm = write(x=[0, 1], z=[0, 1], y=[None, 1]), {"column": "x", "transform": "log"}
+    on_itself, on_another = ({"include": [{"column": column, "min": 0.5}]} for column in "xz")
+    assert cohort_of(study_of(logarithm, study=on_itself), path).sample.x.tolist() == [[0]]
+    assert "has no usable log" in refusal(study_of(logarithm, study=on_another), path)
+
+
+def test_a_covariate_that_is_the_outcome_in_another_spelling_is_refused(write):
+    assert "is the outcome's column" in refusal(study_of("Y"), write(x=[1, 2], y=[1, 2]))

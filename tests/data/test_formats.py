@@ -11,11 +11,11 @@ import xlsxwriter
 
 from rifl.errors import InputError
 from rifl.tables import SUFFIXES
+from rifl.tables.read import read_table
 from rifl_agent.data.source import Source
 from tests.data.helpers import (
     MALE,
     PATIENTS,
-    SEX,
     SURVIVAL,
     N,
     assert_is_the_hospital,
@@ -34,12 +34,12 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
-def test_each_format_gives_the_same_cohort_and_members(tmp_path, write, suffix):
+def test_each_format_gives_the_same_cohort_and_noise(tmp_path, write, suffix):
     path = tmp_path / f"site [1]{suffix.upper()}"
     WRITERS[suffix](PATIENTS.rename(str.upper), path)
     assert_is_the_hospital(cohort := cohort_of(SURVIVAL, path, identifier="id"))
     from_text = cohort_of(SURVIVAL, write(PATIENTS.write_csv()), identifier="id")
-    assert cohort.members.tolist() == from_text.members.tolist()
+    assert cohort.question == from_text.question
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".xlsx", ".sav"])
@@ -78,8 +78,8 @@ def test_the_header_shows_the_sheet_and_its_place(tmp_path):
         book.add_worksheet("Notes").write(0, 0, "age")
         book.add_worksheet("Blank")
         PATIENTS.write_excel(book, "Data", position="C4")
-    assert_is_the_hospital(cohort := cohort_of(SURVIVAL, path))
-    assert cohort.members[0] == 5
+    assert_is_the_hospital(cohort_of(SURVIVAL, path))
+    assert read_table(path, numbers=["age", "cost"]).lines[0] == 5
 
 
 def test_two_fitting_sheets_are_never_guessed(tmp_path):
@@ -89,7 +89,7 @@ def test_two_fitting_sheets_are_never_guessed(tmp_path):
     assert "`sheet`" in refusal(SURVIVAL, path)
     assert "no sheet" in refusal(SURVIVAL, path, sheet="2020")
     assert_is_the_hospital(whole := cohort_of(SURVIVAL, path, sheet="all"))
-    assert whole.basis != cohort_of(SURVIVAL, path, sheet="2019").basis
+    assert whole.question != cohort_of(SURVIVAL, path, sheet="2019").question
 
 
 def test_a_sheet_keeps_every_digit_beside_text(tmp_path):
@@ -163,10 +163,8 @@ def test_a_query_gives_the_same_cohort(url, monkeypatch):
     monkeypatch.setenv("WAREHOUSE", url)
     query = "SELECT * FROM stays WHERE sex LIKE '%in' ORDER BY id;"
     assert_is_the_hospital(cohort := cohort_of(SURVIVAL, url_env="WAREHOUSE", query=query))
-    other_columns = study_of(SEX, outcome={"column": "age"})
-    assert cohort_of(other_columns, url=url, query=query).basis == cohort.basis
-    assert cohort_of(SURVIVAL, url=url, query=query.replace("id;", "age")).basis != cohort.basis
-    assert len(cohort_of(SURVIVAL, url=url, query="SELECT * FROM stays WHERE id < 0").members) == 0
+    assert cohort_of(SURVIVAL, url=url, query=query.replace("id;", "age")).question == cohort.question
+    assert len(cohort_of(SURVIVAL, url=url, query="SELECT * FROM stays WHERE id < 0").sample.y) == 0
 
 
 def test_a_query_cannot_write(url, tmp_path):
@@ -178,7 +176,7 @@ def test_a_query_cannot_write(url, tmp_path):
         f"VACUUM INTO '{tmp_path}/copy.db'",
     ):
         assert "The query failed" in refusal(SURVIVAL, url=url, query=query)
-    assert len(cohort_of(SURVIVAL, url=url, query="SELECT * FROM stays").members) == N
+    assert len(cohort_of(SURVIVAL, url=url, query="SELECT * FROM stays").sample.y) == N
     assert not (tmp_path / "copy.db").exists()
 
 

@@ -32,7 +32,7 @@ def test_the_documented_sources_are_valid():
 
 def test_every_column_that_is_read_is_listed():
     columns = "AGE RSBP RDELAY TD ENTRY DAYS WEIGHT RXASP STYPE DIED WARD PATIENT"
-    assert Study.from_text(EVERY_OPTION).columns_at("Bern") == tuple(columns.split())
+    assert set(Study.from_text(EVERY_OPTION).columns_at("Bern")) == set(columns.split())
 
 
 def test_a_copy_has_its_own_terms():
@@ -71,12 +71,15 @@ FAULTS = [
     ({"model.interactions": [["AGE", "RXASP"], ["RXASP", "AGE"]]}, "model: ('AGE', 'RXASP') appears twice"),
     (categories(2, 200) | {"model.interactions": [["C0", "C1"]]}, "model: 39,999 terms are more than 10,000"),
     (categories(2, 102), "model: a regression takes up to 200 terms"),
-    ({"model.outcome": {"column": "DIED"}}, "model: a Cox model needs `outcome.time`"),
+    ({"model.outcome": {"column": "DIED"}}, "model.outcome: this family needs `time`"),
     ({"model.outcome.end_date": "END"}, "model.outcome: remove `end_date`"),
     ({"model.outcome": {"column": "DIED", "end_date": "END"}}, "model.outcome: give both"),
     ({"model.outcome.event_value": 0}, "model.outcome: `event_value` and `non_event_value` are both"),
-    ({"model.family": "logistic"}, "model: remove `outcome.time`"),
-    ({"model.family": "poisson", "model.strata": "S"}, "model: remove `strata`"),
+    ({"model.family": "logistic"}, "model.outcome: remove `time`"),
+    (
+        {"model.family": "poisson", "model.outcome": {"column": "N"}, "model.strata": "S"},
+        "model: remove `strata`",
+    ),
     ({"model.cluster": "C", "model.variance": "model"}, "model: remove `variance`"),
     ({"analysis": "highdim"}, "a highdim study needs the family"),
     (

@@ -63,7 +63,7 @@ def test_an_exported_model_predicts_by_position_or_by_name():
     model = MaximinModel(
         terms=("a", "b"), coefficients=(2, -1), intercept=1, ridge=0, instability=0, reward=1
     )
-    model = MaximinModel.parse(model.to_bytes(), "The model")
+    model = MaximinModel.model_validate_json(model.model_dump_json())
     assert model.predict([[1, 0], [0, 3]]).tolist() == [3, -2]
     assert model.predict({"b": [0, 3], "other": "text", "a": [1, 0]}).tolist() == [3, -2]
     for wrong in ({"a": [1]}, [[1, 2, 3]], [["x", "y"]]):

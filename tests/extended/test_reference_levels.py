@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from rifl.analyses.rounds import run_in_memory
 from rifl.models.sample import Sample
+from rifl.simulation.in_memory import run_in_memory
 from rifl.study.study import Study
 
 EFFECT = 2
@@ -34,7 +34,9 @@ def test_lasso_sites_without_the_reference_cannot_outvote_the_rest(analysis):
 @pytest.mark.parametrize(("at_reference", "refusal"), [(0, None), (1, "rare_terms"), (5, None)])
 def test_a_population_with_one_patient_at_the_reference_declines(at_reference, refusal):
     samples = {"a": sample(1, 100, 2), "b": sample(2, 100, 2), "t": sample(3, at_reference, 2)}
-    _, transcript = run_in_memory(study({"kind": "maximin", "target_site": "t"}, 2), samples, seed=1)
+    _, transcript = run_in_memory(
+        study({"kind": "maximin", "target_site": "t"}, 2), samples, seed=1, exact=True
+    )
     assert transcript[1]["t"].refusal == refusal
 
 

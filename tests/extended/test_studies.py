@@ -5,14 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rifl.analyses import rounds
-from rifl.analyses.steps import Step, analysis_of
+from rifl import rounds
+from rifl.analyses.kind import SiteRound
+from rifl.analyses.table import kind_of, words_of
+from rifl.disclosure.summaries import Headcount, OutcomeModels, Slopes
 from rifl.errors import FitError, InputError
 from rifl.models.sample import Sample
 from rifl.simulation.engine import simulate
 from rifl.simulation.extended import TARGET, HighdimDesign, MaximinDesign, TreatmentDesign, consortium, design
 from rifl.study.study import Study
-from rifl.wire.outbound import Answer, Headcount, OutcomeModels, Slopes
+from rifl.wire.outbound import Answer, Reply
 
 FIRST = "Hospital 01"
 HIGHDIM = HighdimDesign(patients=120, sites=5, agreeing=4, shift=30, terms=130)
@@ -42,25 +44,30 @@ def draw(design):
 
 def run(study, samples, change=lambda step, release: release):
     """`change` may alter a site's release, or silence it with None. Refused answers are left out."""
-    analysis, transcript, notes, memories, refused = analysis_of(study), [], {}, {}, []
-    for round in range(1, len(analysis.schedule(study)) + 1):
-        answers, shared = {}, {}
-        for site in rounds.asked(study, samples, transcript):
-            step = Step(study, site, round, notes=notes, memory=memories.get(site, {}))
+    (analysis,), answers, notes, memories, refused = study.analyses, [], {}, {}, []
+    kind = kind_of(analysis.kind)
+    for round in range(1, len(study.schedule) + 1):
+        given, shared = {}, {}
+        for site in rounds.asked(study, samples, answers):
+            request = SiteRound(analysis, site, round, notes=notes, memory=memories.get(site, {}))
             header = {"study": "0" * 64, "round": round, "site": site}
             try:
-                if release := change(step, analysis.answer(step, samples[site])):
-                    answer = Answer.parse(Answer(**header, summary=release.summary).to_bytes(), "The answer")
-                    analysis.check(study, answer, release.shared, transcript)
-                    answers[site], memories[site] = answer, release.memory
+                if release := change(request, kind.answer(request, samples[site])):
+                    answer = Answer.read(
+                        Answer(**header, replies=[Reply(summary=release.summary)]).to_bytes()
+                    )
+                    earlier = rounds.transcript(answers, 0)
+                    kind.check(analysis, site, answer.replies[0].summary, release.shared, earlier)
+                    given[site], memories[site] = answer, release.memory
                     shared |= {site: release.shared} if release.shared else {}
             except FitError as error:
-                answers[site] = Answer(**header, refusal=error.reason)
+                given[site] = Answer(**header, replies=[Reply(refusal=error.reason)])
             except InputError:
                 refused.append((site, round))
-        transcript.append(answers)
+        answers.append(given)
         notes = shared
-    return analysis.conclude(study, sorted(samples), transcript, 0), transcript, refused
+    transcript = rounds.transcript(answers, 0)
+    return kind.combine(analysis, sorted(samples), transcript, 0), transcript, refused
 
 
 def standing(conclusion, site=FIRST):
@@ -75,12 +82,12 @@ def test_a_study_finds_the_truth(design):
     assert target.counts.contributing == design.sites
     assert design.truth in target.interval
     assert target.estimate in target.interval
-    assert conclusion.maximin or target.resampled
+    assert conclusion.particulars.get("maximin") or target.resampled
 
 
 @every_design
 def test_a_site_may_drop_out_in_any_round(design):
-    for last in range(1, len(analysis_of(design.study).schedule(design.study)) + 1):
+    for last in range(1, len(design.study.schedule) + 1):
         conclusion, transcript, _ = run(
             design.study,
             draw(design),
@@ -171,8 +178,10 @@ def test_the_target_does_not_apply_a_model_aimed_at_one_patient():
     design = replace(LASSO, target_patients=40)
     target = draw(design)[TARGET]
     aimed = Slopes(slopes=np.linalg.pinv(target.x - target.x.mean(axis=0))[:, 0].tolist())
-    step = Step(design.study, TARGET, 2, notes={"aimed": aimed, "plain": Slopes(slopes=[1] * 60)})
-    assert list(analysis_of(design.study).answer(step, target).summary.vectors) == ["plain"]
+    step = SiteRound(
+        design.study.analyses[0], TARGET, 2, notes={"aimed": aimed, "plain": Slopes(slopes=[1] * 60)}
+    )
+    assert list(kind_of("maximin").answer(step, target).summary.vectors) == ["plain"]
 
 
 def test_a_site_far_from_the_target_declines_and_the_rest_report_their_overlap():
@@ -189,9 +198,9 @@ def test_maximin_follows_the_outcomes_units_and_its_model_has_the_estimate():
     samples = draw(design)
     rescaled = {site: Sample(sample.x, sample.y / 1000) for site, sample in samples.items()}
     one, other = (run(design.study, given)[0] for given in (samples, rescaled))
-    assert one.maximin.ridge == pytest.approx(other.maximin.ridge * 1e6) != 0
+    assert one.particulars["maximin"].ridge == pytest.approx(other.particulars["maximin"].ridge * 1e6) != 0
     assert one.targets[0].interval.upper == pytest.approx(other.targets[0].interval.upper * 1000)
-    assert np.diff(one.maximin.predict([0 * design.loading, design.loading])) == pytest.approx(
+    assert np.diff(one.particulars["maximin"].predict([0 * design.loading, design.loading])) == pytest.approx(
         one.targets[0].estimate
     )
     assert sum(site["weight"] for site in one.diagnostics.values()) == pytest.approx(1)
@@ -241,7 +250,7 @@ def test_a_study_that_does_not_suit_its_analysis_says_what_to_change(design, cha
 def test_each_analysis_has_a_demonstration_that_says_what_peers_see(analysis):
     study, tables, truth = consortium(analysis, 1)
     assert all("y" in table for site, table in tables.items() if site != study.target_site)
-    assert "receive" in analysis_of(study).seen_by_peers(study)
+    assert "receive" in words_of(analysis).seen_by_peers(study.analyses[0])
     assert len(truth) == 1
     with pytest.raises(InputError, match="agreeing"):
         design(analysis, agreeing=2)

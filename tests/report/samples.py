@@ -36,4 +36,9 @@ def consortium(sites=16, terms=3, *, off=2, names=(), term_names=(), measure="ha
         terms=[*term_names, *(f"term {number + 1}" for number in range(len(term_names), terms))],
         **{"seed": 1, "name": "Simulated study"} | options,
     )
-    return result.model_copy(update={"measure": measure})
+    return changed(result, measure=measure)
+
+
+def changed(result, **fields):
+    """With other fields in its one analysis."""
+    return result.model_copy(update={"analyses": (result.analyses[0].model_copy(update=fields),)})

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 import rifl
+from rifl.disclosure.summaries import Baseline, Flow
 from rifl.report import patients, wording
 from rifl.report.result import Result
 from rifl.report.scale import Scale
-from rifl.results.findings import Findings, SiteReport
+from rifl.results.findings import Findings
+from rifl.results.sites import SiteReport
 from rifl.results.targets import Interval
-from rifl.wire.outbound import Baseline, Flow
-from tests.report.samples import consortium
+from tests.report.samples import changed, consortium
 
 
 def prose(result, **options):
@@ -65,9 +66,7 @@ def test_callers_add_columns_on_the_coefficient_scale():
 def test_every_site_that_gave_nothing_is_named_with_its_reason():
     declined = [SiteReport(name=f"Clinic {n}", status="declined", reason="too_few_events") for n in range(60)]
     result = consortium()
-    result = result.model_copy(
-        update={"sites": (*result.sites, *declined, SiteReport(name="Far", status="absent"))}
-    )
+    result = changed(result, sites=(*result.sites, *declined, SiteReport(name="Far", status="absent")))
     for text in (prose(result), result.to_html(), result._repr_html_()):
         assert "too few events" in text and "Absent" in text and "Far" in text
         assert all(f"{n}," in text for n in range(59))
@@ -122,7 +121,7 @@ def test_flow_and_baseline_are_those_of_all_patients_and_admit_what_is_suppresse
         )
         for age, (excluded, eligible, missing), sex in zip(ages, flows, sexes, strict=True)
     ]
-    result = consortium().model_copy(update={"sites": sites})
+    result = changed(consortium(), sites=sites)
     assert list(patients.flow(result).values()) == ["≥ 240", "30", "≥ 210", "≥ 10", "200"]
     everyone = np.concatenate(ages)
     assert patients.baseline(result).rows[:2] == [

@@ -13,13 +13,14 @@ import httpx
 import numpy as np
 
 from rifl.client import Client
+from rifl.disclosure.summaries import RegressionSummary
 from rifl.study.features import FEATURES
 from rifl.study.study import Study
 from rifl.wire import http, keys
 from rifl.wire.api import Profile
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import INBOX_PATH, UPLOAD_PATHS, Inbox, Invitation
-from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, RegressionSummary
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, Reply
 from tests.harness import free_port
 
 
@@ -70,7 +71,8 @@ class Site:
     def answer(self, study, seed=0, terms=2, effect=0.5, **fields):
         content = fields or {"summary": make_summary(seed, terms, effect)}
         answer = {"study": study.hash, "round": 1, "site": self.name} | content
-        return keys.sign(Answer(**answer), self.key)
+        reply = Reply(**{name: answer.pop(name) for name in Reply.model_fields if name in answer})
+        return keys.sign(Answer(replies=[reply], **answer), self.key)
 
     def acknowledgement(self, study):
         return keys.sign(Acknowledgement(study=study.hash, site=self.name), self.key)
@@ -83,7 +85,7 @@ class Site:
         return request
 
     def upload_request(self, envelope):
-        return self.request("POST", UPLOAD_PATHS[envelope.payload_type], envelope.to_bytes())
+        return self.request("POST", UPLOAD_PATHS[envelope.kind], envelope.to_bytes())
 
     def upload(self, envelope):
         return self.coordinator.send(self.upload_request(envelope))

@@ -204,8 +204,8 @@ def test_a_roster_that_cannot_work_is_refused_with_its_cause(on_sqlite):
         "'Nowhere' not enrolled": {"sites": [*names[:3], "Nowhere"]},
         f"'{names[3]}' not enrolled": {"sites": names},
         "at least 3 sites": {"sites": names[:2]},
-        "quorum is 999": {"sites": None, "quorum": 999},
-        "majority.sites is 999": {"sites": None, "majority": {"sites": 999}},
+        "quorum: 999": {"sites": None, "quorum": 999},
+        "majority.sites: 999": {"sites": None, "majority": {"sites": 999}},
         "target site Nowhere": {
             "sites": None,
             "model": linear,

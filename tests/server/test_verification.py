@@ -5,15 +5,16 @@ import json
 import numpy as np
 import pytest
 
-from rifl.analyses import rounds
-from rifl.analyses.steps import Step, analysis_of
+from rifl.analyses.kind import SiteRound
+from rifl.analyses.table import kind_of
+from rifl.conclusion import conclude
 from rifl.errors import InputError, TrustError
 from rifl.results.findings import Findings
 from rifl.simulation.extended import HighdimDesign, MaximinDesign, TreatmentDesign
 from rifl.verification import verify
 from rifl.wire import keys
 from rifl.wire.messages import Plan, Task
-from rifl.wire.outbound import Answer, Note
+from rifl.wire.outbound import Answer, Note, Reply
 from rifl_server.service import identity
 from tests.server.support import Site, Threaded
 
@@ -43,7 +44,7 @@ class Published:
 
     def concluded_from(self, answers):
         plan = self.bundle.plan
-        return keys.sign(rounds.conclude(plan.unverified(Plan), plan.digest, answers), self.key)
+        return keys.sign(conclude(plan.unverified(Plan), plan.digest, answers), self.key)
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,10 @@ def published(on_sqlite):
     receipts = [site.receipt_for(site.answer(study, seed)) for seed, site in enumerate(sites)]
     on_sqlite.analyse()
     return Published(on_sqlite, study, sites, receipts)
+
+
+def first(result):
+    return result["analyses"][0]
 
 
 def scale(holder, name, factor):
@@ -71,18 +76,21 @@ def test_rounding_between_machines_is_tolerated(published):
     result = json.loads(
         published.bundle.result.payload, parse_float=lambda text: float(text) * (1 + 1e-11 * rng.normal())
     )
-    assert published.verify(result=published.edited(lambda r: r.update(targets=result["targets"])))
+    assert published.verify(result=published.edited(lambda r: r.update(analyses=result["analyses"])))
 
 
 @pytest.mark.parametrize(
     ("edit", "place"),
     [
-        (lambda r: scale(r["targets"][1]["interval"], "lower", 1.00001), r"targets\[1\].interval.lower"),
-        (lambda r: scale(r["targets"][0]["resampled"]["scores"], 2, 0.999), "scores"),
-        (lambda r: scale(r["sites"][0], "n", 2), r"sites\[0\].n"),
-        (lambda r: r["targets"][0].update(interval=None), "interval"),
-        (lambda r: r["targets"].pop(), "targets"),
-        (lambda r: r.update(alpha=0.01), "alpha"),
+        (
+            lambda r: scale(first(r)["targets"][1]["interval"], "lower", 1.00001),
+            r"targets\[1\].interval.lower",
+        ),
+        (lambda r: scale(first(r)["targets"][0]["resampled"]["scores"], 2, 0.999), "scores"),
+        (lambda r: scale(first(r)["sites"][0], "n", 2), r"sites\[0\].n"),
+        (lambda r: first(r)["targets"][0].update(interval=None), "interval"),
+        (lambda r: first(r)["targets"].pop(), "targets"),
+        (lambda r: first(r).update(alpha=0.01), "alpha"),
         (lambda r: r.update(seed=1), "seed"),
     ],
 )
@@ -99,11 +107,11 @@ def test_another_coordinators_signature_is_refused(published):
 
 
 def test_a_swapped_or_repeated_summary_is_caught(published, on_sqlite):
-    first, *rest = published.bundle.answers
-    (site,) = (site for site in published.sites if site.name == first.unverified(Answer).site)
+    one, *rest = published.bundle.answers
+    (site,) = (site for site in published.sites if site.name == one.unverified(Answer).site)
     invented = Site(on_sqlite, site.name).answer(published.study, effect=2)
     for_another_study = site.answer(published.study.model_copy(update={"hash": "0" * 64}))
-    for answers in ([invented, *rest], [for_another_study, *rest], [first, first, *rest]):
+    for answers in ([invented, *rest], [for_another_study, *rest], [one, one, *rest]):
         with pytest.raises(TrustError):
             published.verify(answers=answers, result=published.concluded_from(answers))
     with pytest.raises(TrustError, match="do not give"):
@@ -133,11 +141,14 @@ def take_turn(site, sample, memories):
             {"study": task.plan.digest, "round": task.round, "site": site.name},
         )
         notes = {note.site: note.content for note in (signed.unverified(Note) for signed in task.notes)}
-        step = Step(plan.study, site.name, task.round, plan.seed, notes=notes, memory=memories.get(site, {}))
-        release = analysis_of(plan.study).answer(step, sample)
+        (analysis,), memory = plan.study.analyses, memories.get(site, {})
+        request = SiteRound(analysis, site.name, task.round, plan.seed, notes=notes, memory=memory)
+        release = kind_of(analysis.kind).answer(request, sample)
         memories[site] = release.memory
         note = release.shared and keys.sign(Note(content=release.shared, **header), site.key)
-        yield site.receipt_for(keys.sign(Answer(summary=release.summary, note=note, **header), site.key))
+        yield site.receipt_for(
+            keys.sign(Answer(replies=[Reply(summary=release.summary)], note=note, **header), site.key)
+        )
 
 
 @pytest.mark.parametrize("kind", DESIGNS)
@@ -156,4 +167,4 @@ def test_every_kind_of_analysis_runs_its_rounds_and_verifies(tmp_path, database,
         published = Published(hub, study, list(samples), receipts)
     assert published.verify(receipts).analysis == kind
     with pytest.raises(TrustError, match="do not give"):
-        published.verify(result=published.edited(lambda r: scale(r["targets"][0], "estimate", 1.0001)))
+        published.verify(result=published.edited(lambda r: scale(first(r)["targets"][0], "estimate", 1.0001)))

@@ -10,7 +10,7 @@ from rifl.errors import InputError
 from rifl.models.families import FAMILIES
 from rifl.simulation.engine import METHODS, simulate, summarise, workers
 from rifl.simulation.hospital import Population
-from rifl.simulation.planning import Plan
+from rifl.simulation.planning import PlannedConsortium
 from rifl.simulation.trial import Trial
 
 QUICK = ["simulate", "--replications", "3", "--workers", "1"]
@@ -45,13 +45,13 @@ def test_oba_allows_for_bias():
 
 
 def test_the_guaranteed_interval_covers_where_pooling_does_not():
-    cell = simulate(Plan(family="cox", sites=7, patients="300", terms=2).design(0.6), 100)
+    cell = simulate(PlannedConsortium(family="cox", sites=7, patients="300", terms=2).design(0.6), 100)
     assert cell["guaranteed"].coverage >= 0.92 and cell["oracle"].coverage >= 0.9
     assert cell["pooled"].coverage < 0.2
 
 
 def test_small_hospitals_with_sparse_counts_are_not_told_apart():
-    plan = Plan(
+    plan = PlannedConsortium(
         family="poisson", sites=15, patients="50-200", exposed=0.2, effect=-1, event_rate=0.1, terms=2
     )
     design = replace(plan.design(0), study_options={"majority": {"sites": 15}}, eligible_only=True)
@@ -61,7 +61,7 @@ def test_small_hospitals_with_sparse_counts_are_not_told_apart():
 
 def test_results_do_not_depend_on_where_they_run():
     distributed = pytest.importorskip("distributed")
-    design = Plan(sites=4, patients="200", terms=2).design(0.5)
+    design = PlannedConsortium(sites=4, patients="200", terms=2).design(0.5)
     expected = simulate(design, 12, seed=3)
     assert simulate(design, 12, seed=4) != expected
     with workers(2) as executor:

@@ -28,7 +28,8 @@ def test_a_sites_folder_and_the_bundle_of_its_study(release, tmp_path):
         assert site.config.policy.approve
         assert site.ledger.verify() == LEDGER_HEADS[release]
         (study,) = history.studies(site)
-        assert (study.state, site.store.cohort(study.hash).patients) == ("result stored", 400)
+        assert study.state == "result stored"
+        assert [(past.question, past.outcome) for past in site.store.releases()] == [(study.hash, "died")]
         assert keys.follow(bundle.keys) == list(site.identity.coordinator_keys)
         receipts = [entry.envelope for entry in site.ledger.find("receipt")]
         result = verify(bundle, key=site.identity.coordinator_keys[-1], receipts=receipts)

@@ -39,6 +39,8 @@ def test_enrolment_answer_key_rotation_and_result_all_travel_as_files(hospitals,
     assert json.loads(shown)["targets"][0]["interval"] == published.targets[0].interval.model_dump()
     stored = site.ledger.find("site-copy")[0].envelope.payload.decode()
     for other in others:
-        coefficient = json.loads(other.ledger.find("answer")[0].envelope.payload)["summary"]["coef"][0]
+        coefficient = json.loads(other.ledger.find("answer")[0].envelope.payload)["replies"][0]["summary"][
+            "coef"
+        ][0]
         assert other.folder.name not in json.dumps(json.loads(stored)["findings"] | {"run": None})
         assert repr(coefficient)[:10] not in stored

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import psutil
 import pytest
@@ -29,7 +30,7 @@ def test_a_rehearsal_names_who_declined_and_leaves_nothing_behind(tmp_path):
     result = json.loads(done.stdout)
     declined = {site["name"]: site["reason"] for site in result["sites"] if site["status"] != "ok"}
     assert declined == {"tiny": "too_few_patients", "no age": "bad_data"}
-    assert "no age: Declined" in done.stderr
+    assert re.search(r"no age: .* has no column 'age'", done.stderr.replace("\n", " "))
     interval = result["targets"][0]["interval"]
     assert interval["lower"] < DRUG_EFFECT < interval["upper"] < 0
     assert "&lt;b&gt;北京" in (tmp_path / "report.html").read_text()
@@ -41,7 +42,8 @@ def test_a_rehearsal_names_who_declined_and_leaves_nothing_behind(tmp_path):
 
 def test_the_demo_has_the_papers_setting_and_finds_what_pooling_misses():
     result = json.loads(command("rifl", "demo", "--json").stdout)
-    assert (len(result["sites"]), sum(site["n"] for site in result["sites"])) == (16, 42_655)
+    assert [site["protected"] for site in result["sites"]] == [True] * 16
+    assert sum(site["n"] for site in result["sites"]) == pytest.approx(42_655, abs=3 * 2 * 16**0.5)
     targets = {target["name"]: target for target in result["targets"]}
     assert list(targets) == list(TRUTH)
     assert len(TRUTH) == 15

@@ -54,7 +54,7 @@ def test_forged_uploads_are_refused_and_change_nothing(hospitals, proxy, trio):
     created = hospitals.create()
     genuine = withheld_upload(trio[0], proxy)
     envelope, stranger = Envelope.parse(genuine.body, "upload"), keys.Key()
-    changed = altered(envelope, b'"n":400', b'"n":900').to_bytes()
+    changed = altered(envelope, b'"n":', b'"n":9').to_bytes()
     unsigned = {name: value for name, value in genuine.headers.items() if not name.startswith("signature")}
     forgeries = {
         "altered": replace(genuine, body=changed),

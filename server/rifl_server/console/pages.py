@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from rifl.analyses.table import words_of
+from rifl.disclosure.refusals import REASONS
 from rifl.errors import InputError, RefusedError
-from rifl.results.findings import REASONS
-from rifl.text import plural
+from rifl.text import listing, plural
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -52,5 +53,13 @@ def _templates() -> "Environment":
 
     loaders = [PackageLoader(__package__), PackageLoader("rifl.report")]
     environment = templates.overlay(loader=ChoiceLoader(loaders))
-    environment.globals = {**templates.globals, "root": ROOT, "reasons": REASONS, "relative": relative}
+    environment.globals = {
+        **templates.globals,
+        "root": ROOT,
+        "reasons": REASONS,
+        "relative": relative,
+        "names": listing,
+        "plural": plural,
+        "words_of": words_of,
+    }
     return environment

@@ -9,7 +9,6 @@ from rifl.schema import Name, StudyId
 from rifl_server.console.pages import render
 from rifl_server.console.sessions import SignedIn
 from rifl_server.service import results, studies
-from rifl_server.service.access import digest
 from rifl_server.service.lifecycle import PUBLISHED
 from rifl_server.web.routing import Db
 
@@ -25,18 +24,18 @@ _MEDIA_TYPES = {
 }
 
 
-def _payload(db: Db, _: SignedIn, study_id: StudyId, label: Name | None = None) -> str:
-    return results.payload(db, study_id, label or PUBLISHED)
+def _opened(db: Db, _: SignedIn, study_id: StudyId, label: Name | None = None) -> Result:
+    return results.opened(db, study_id, label or PUBLISHED)
 
 
-Payload = Annotated[str, Depends(_payload)]
+Opened = Annotated[Result, Depends(_opened)]
 
 
 @router.get("/result")
-def show_result(request: Request, payload: Payload, study_id: StudyId) -> Response:
+def show_result(request: Request, result: Opened, study_id: StudyId) -> Response:
     from rifl.report.page import sections
 
-    context = sections(Result.model_validate_json(payload), digest(payload))
+    context = sections(result, result.digest)
     return render(request, "result.html", study_id=study_id, **context)
 
 
@@ -47,8 +46,8 @@ def download_study(db: Db, _: SignedIn, study_id: StudyId) -> Response:
 
 
 @router.get("/result.json")
-def download_result(payload: Payload, study_id: StudyId) -> Response:
-    return _attachment(payload, study_id, "result.json")
+def download_result(result: Opened, study_id: StudyId) -> Response:
+    return _attachment(result.model_dump_json(), study_id, "result.json")
 
 
 @router.get("/bundle.json")
@@ -57,26 +56,27 @@ def download_bundle(db: Db, _: SignedIn, study_id: StudyId, label: Name | None =
 
 
 @router.get("/report.html")
-def download_report(payload: Payload, study_id: StudyId) -> Response:
-    page = Result.model_validate_json(payload).to_html(digest=digest(payload))
+def download_report(result: Opened, study_id: StudyId) -> Response:
+    page = result.to_html()
     return _attachment(page, study_id, "report.html")
 
 
 @router.get("/{table}.csv")
-def download_table(payload: Payload, study_id: StudyId, table: Literal["targets", "sites"]) -> Response:
-    text = Result.model_validate_json(payload).to_csv(sites=table == "sites")
+def download_table(result: Opened, study_id: StudyId, table: Literal["targets", "sites"]) -> Response:
+    text = result.to_csv(sites=table == "sites")
     return _attachment(text.encode("utf-8-sig"), study_id, f"{table}.csv")  # Excel needs the mark for UTF-8
 
 
 @router.get("/figure")
 def download_figure(
-    payload: Payload,
+    result: Opened,
     study_id: StudyId,
     kind: Literal["targets", "forest", "sensitivity", "votes", "scores", "sites"],
     format: Literal["svg", "pdf", "png"],
     target: Annotated[int, Query(ge=0)] = 0,
+    analysis: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
-    plot = getattr(Result.model_validate_json(payload), f"plot_{kind}")
+    plot = getattr(result[analysis], f"plot_{kind}")
     drawing = plot(target) if kind in ("forest", "sensitivity", "votes") else plot()
     return _attachment(drawing.to_bytes(format), study_id, f"{kind}.{format}")
 

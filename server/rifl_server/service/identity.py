@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from rifl.wire import keys
-from rifl.wire.documents import Document, Envelope
+from rifl.wire.documents import Document, Envelope, format_of
 from rifl_server import certificates
 from rifl_server.service.lifecycle import new_cursor
 from rifl_server.store.database import Database, Transaction
@@ -21,7 +21,7 @@ class Signer:
 
     def seal(self, kind: type[Document], payload: str) -> Envelope:
         """Documents are stored bare and signed as they leave, so always by the newest key."""
-        return keys.seal(kind.payload_type(), payload.encode(), self.key)
+        return keys.seal(kind.payload_type(format_of(payload)), payload.encode(), self.key)
 
 
 def signer(tx: Transaction) -> Signer:

@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import Row, select
 
-from rifl import limits
-from rifl.analyses import rounds
+from rifl import limits, rounds
+from rifl.conclusion import site_copy
 from rifl.errors import RefusedError
 from rifl.results.findings import Findings
 from rifl.wire import feature_list, keys
@@ -119,14 +119,14 @@ def _task(tx: Transaction, signer: identity.Signer, study_id: str, round: int, d
 def _delivery(tx: Transaction, signer: identity.Signer, study_id: str, site: str) -> Delivery:
     def load() -> tuple[Findings, str]:
         payload = results.stored(tx, study_id, lifecycle.PUBLISHED)
-        return Findings.model_validate_json(payload), digest(payload)
+        return Findings.read(payload), digest(payload)
 
     findings, result_digest = tx.cached(("findings", study_id), load)
-    site_copy = keys.sign(rounds.site_copy(findings, result_digest, site), signer.key)
+    own_copy = keys.sign(site_copy(findings, result_digest, site), signer.key)
     if not (findings.run and findings.run.study.share_estimates):
-        return Delivery(site_copy=site_copy)
+        return Delivery(site_copy=own_copy)
     bundle = tx.cached(
         ("bundle", study_id, signer.key.public),
         lambda: results.assemble_bundle(tx, study_id, lifecycle.PUBLISHED),
     )
-    return Delivery(site_copy=site_copy, bundle=bundle)
+    return Delivery(site_copy=own_copy, bundle=bundle)

@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlalchemy import Select, bindparam, select
 
-from rifl.analyses import rounds
-from rifl.analyses.steps import Transcript
-from rifl.study.study import duration
+from rifl import rounds
+from rifl.rounds import Answers
+from rifl.study.durations import duration
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Plan
 from rifl.wire.outbound import Answer
@@ -37,7 +37,7 @@ def plan_payload(tx: Transaction, study_id: str) -> str:
 
 
 def plan_of(tx: Transaction, study_id: str) -> Plan:
-    return tx.cached(("plan", study_id), lambda: Plan.model_validate_json(plan_payload(tx, study_id)))
+    return tx.cached(("plan", study_id), lambda: Plan.read(plan_payload(tx, study_id)))
 
 
 def signed_answers(tx: Transaction, study_id: str) -> tuple[Envelope, ...]:
@@ -48,7 +48,7 @@ def signed_answers(tx: Transaction, study_id: str) -> tuple[Envelope, ...]:
     return tuple(Envelope.model_validate_json(answer) for _, _, answer in sorted(map(tuple, rows)))
 
 
-def before_round(tx: Transaction, study_id: str, round: int) -> Transcript:
+def before_round(tx: Transaction, study_id: str, round: int) -> Answers:
     """The answers of the closed rounds, for a round whose opening is committed."""
     return tx.cached(("transcript", study_id, round), lambda: _transcript(tx, study_id, round - 1))
 
@@ -155,7 +155,7 @@ def _is_quorum(tx: Transaction, plan: Plan, round: int, replied: Collection[str]
     return rounds.quorum_holds(plan.study, plan.roster, before_round(tx, plan.id, round), replied)
 
 
-def _transcript(tx: Transaction, study_id: str, closed: int) -> Transcript:
+def _transcript(tx: Transaction, study_id: str, closed: int) -> Answers:
     transcript: list[dict[str, Answer]] = [{} for _ in range(closed)]
     query = select(assignments.c.answer).where(assignments.c.study == study_id, assignments.c.round <= closed)
     for text in tx.scalars(query.where(assignments.c.digest.is_not(None))):

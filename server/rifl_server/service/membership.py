@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from rifl import limits
 from rifl.errors import RefusedError, TrustError
-from rifl.study.study import duration
+from rifl.study.durations import duration
 from rifl.wire import keys
 from rifl.wire.api import InvitationInfo, InvitationRequest, NewInvitation, SiteInfo
 from rifl.wire.documents import Envelope

@@ -2,13 +2,14 @@
 
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 
 from sqlalchemy import ColumnElement, func, select
 
-from rifl.analyses.rounds import Reanalysis
 from rifl.errors import RefusedError
+from rifl.report.result import Result
 from rifl.results.findings import Findings
-from rifl.study.study import Study
+from rifl.study.assumptions import Reanalysis
 from rifl.wire.api import SignedResult, StudyStatus
 from rifl.wire.messages import Bundle, Plan
 from rifl_server.service import identity, lifecycle, studies
@@ -41,16 +42,14 @@ def reanalyse(db: Database, actor: Actor, study_id: str, reanalysis: Reanalysis)
         if (state := studies.find(tx, study_id)["state"]) not in ("published", "failed"):
             raise RefusedError(f"The study is {state}. Only a finished study can be re-analysed.", 409)
         plan = lifecycle.plan_of(tx, study_id)
-        changes = reanalysis.model_dump(exclude={"label"}, exclude_none=True) | {"sites": [*plan.roster]}
-        study = Study.parse(plan.study.model_dump() | changes, "The re-analysis")
-        studies.check_majority(study.majority, set(plan.roster) - {study.target_site})
+        studies.require_sites(plan.study.reanalysed(reanalysis), plan.roster)
         earlier = tx.scalar(select(results.c.reanalysis).where(_result_key(study_id, label)))
         if earlier is None:
             if tx.execute(select(func.count()).where(results.c.study == study_id)).scalar_one() > REANALYSES:
                 raise RefusedError(f"A study has at most {REANALYSES} re-analyses. Create a new study.", 409)
             lifecycle.queue_analysis(tx, study_id, label, wanted)
             tx.record(actor.name, "reanalysis.requested", study_id, wanted)
-        elif earlier != wanted:
+        elif Reanalysis.model_validate_json(earlier) != reanalysis:
             raise RefusedError("Another re-analysis has this label. Choose a new one.", 409)
     return studies.status(db, study_id)
 
@@ -99,10 +98,25 @@ def finish(db: Database, claim: Claim, outcome: JobResult) -> None:
         _finish(tx, claim.study_id, claim.label, outcome.payload, outcome.error)
 
 
-def payload(db: Database, study_id: str, label: str = PUBLISHED) -> str:
-    """The result as JSON, byte for byte what is signed."""
+def opened(db: Database, study_id: str, label: str = PUBLISHED) -> Result:
     with db.read() as tx:
-        return stored(tx, study_id, label)
+        return _opened(stored(tx, study_id, label))
+
+
+def as_json(db: Database, study_id: str, label: str = PUBLISHED) -> bytes:
+    """With every field, and the first analysis's at the top too. What is signed leaves those out."""
+    with db.read() as tx:
+        return _as_json(stored(tx, study_id, label))
+
+
+@lru_cache(maxsize=4)
+def _opened(payload: str) -> Result:
+    return Result.of(Findings.read(payload), digest(payload))
+
+
+@lru_cache(maxsize=4)
+def _as_json(payload: str) -> bytes:
+    return _opened(payload).model_dump_json().encode()
 
 
 def signed(db: Database, study_id: str, label: str = PUBLISHED) -> SignedResult:

@@ -7,12 +7,11 @@ from datetime import UTC, datetime
 
 from sqlalchemy import RowMapping, bindparam, case, func, select
 
-from rifl import limits
-from rifl.analyses import rounds
-from rifl.analyses.steps import analysis_of
+from rifl import limits, rounds
 from rifl.errors import InputError, RefusedError
+from rifl.study.durations import duration
 from rifl.study.features import required
-from rifl.study.study import Majority, Study, duration
+from rifl.study.study import Study
 from rifl.text import listing
 from rifl.wire import feature_list
 from rifl.wire.api import Extension, StudyInfo, StudyPage, StudyState, StudyStatus
@@ -37,16 +36,19 @@ _FEATURE_SETS = select(sites.c.features).distinct()
 def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> tuple[StudyStatus, bool]:
     """The study, and whether it is new. A repeated key, or with no key an unfinished twin, is not."""
     actor.require("analyst")
-    fingerprint = digest(study.model_dump_json())
+    fingerprint = digest(study.model_dump_json(exclude_defaults=True))
     twin = (studies.c.fingerprint == fingerprint) & studies.c.state.in_(UNFINISHED)
-    earlier = select(studies.c.id, studies.c.fingerprint).where(studies.c.created_by == actor.name)
+    earlier = select(studies.c.id).where(studies.c.created_by == actor.name)
     with db.write() as tx:
         if found := tx.execute(earlier.where(studies.c.request_key == key if key else twin)).first():
-            if found.fingerprint != fingerprint:
+            if not _is_repeat(study, lifecycle.plan_of(tx, found.id).study):
                 raise RefusedError("This idempotency key was used for another study. Use a new one.", 409)
             return _status(tx, found.id), False
         plan = Plan(
             id=secrets.token_hex(8),
+            name=study.name,
+            asked_by=actor.name,
+            requires=tuple(sorted(required(study))),
             study=study,
             roster=_roster(tx, study),
             seed=secrets.randbits(53) if study.seed is None else study.seed,
@@ -58,12 +60,12 @@ def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> 
             "number": (tx.scalar(select(func.max(studies.c.number))) or 0) + 1,
             "hash": digest(payload),
             "name": study.name,
-            "analysis": study.analysis.kind,
-            "rounds": len(analysis_of(study).schedule(study)),
+            "analysis": study.analyses[0].kind,
+            "rounds": len(study.schedule),
             "created_by": actor.name,
             "created_at": plan.created_at.timestamp(),
             "fingerprint": fingerprint,
-            "features": feature_list.join(required(study)),
+            "features": feature_list.join(plan.requires),
             "request_key": key,
         }
         tx.execute(studies.insert(), row | {"state": "open", "round": 1, "deadline": 0})
@@ -160,11 +162,17 @@ def find(tx: Transaction, study_id: str) -> RowMapping:
     return study
 
 
-def check_majority(majority: Majority, sources: Collection[str]) -> None:
-    if (majority.sites or 0) > len(sources):
-        raise InputError(
-            f"majority.sites is {majority.sites}, but only {len(sources)} sites take part. Lower it."
-        )
+def require_sites(study: Study, names: Collection[str]) -> None:
+    try:
+        study.require_sites(names)
+    except ValueError as error:
+        raise InputError(f"The study does not suit its sites: {error}.") from None
+
+
+def _is_repeat(study: Study, frozen: Study) -> bool:
+    """Release 0.1.0 froze another default for `agree_on`."""
+    unstated = {} if "agree_on" in study.model_fields_set else {"agree_on": frozen.agree_on}
+    return study.model_copy(update=unstated) == frozen
 
 
 def _roster(tx: Transaction, study: Study) -> dict[str, str]:
@@ -177,19 +185,16 @@ def _roster(tx: Transaction, study: Study) -> dict[str, str]:
             f"The target site {study.target_site} must be enrolled, and among the study's sites."
         )
     sources = names - {study.target_site}
-    needed = 2 if study.analysis.kind == "maximin" else 3
+    needed = max(analysis.options.FEWEST_SOURCES for analysis in study.analyses)
     if len(sources) < needed:
         raise InputError(
             f"This analysis needs at least {needed} sites with outcomes, and has {len(sources)}. "
             "Enrol more, or add them to `sites`."
         )
-    if (study.quorum or 0) > len(sources):
-        raise InputError(f"quorum is {study.quorum}, but only {len(sources)} sites take part. Lower it.")
-    check_majority(study.majority, sources)
-    if study.majority.sizes and (missing := sources - set(study.majority.sizes)):
-        raise InputError(f"majority.sizes lacks {_quoted(missing)}. Give the size of every site.")
-    if study.sites is None:  # the study's own rules about its sites could not be applied until now
-        Study.parse(study.model_dump() | {"sites": sorted(names)}, "With every enrolled site, the study")
+    require_sites(study, names)
+    for sizes in (analysis.majority.sizes for analysis in study.analyses):
+        if sizes and (missing := sources - set(sizes)):
+            raise InputError(f"majority.sizes lacks {_quoted(missing)}. Give the size of every site.")
     return {name: enrolled[name] for name in sorted(names)}
 
 

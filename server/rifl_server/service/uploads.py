@@ -11,8 +11,7 @@ from typing import Any
 
 from sqlalchemy import Row, bindparam, select
 
-from rifl import limits
-from rifl.analyses import rounds
+from rifl import limits, rounds
 from rifl.errors import InputError, RefusedError, RiflError, TrustError
 from rifl.wire import feature_list, keys
 from rifl.wire.api import SiteName

@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, Template
 from pydantic.json_schema import models_json_schema
 
-from rifl.analyses.rounds import Reanalysis
+from rifl.study.assumptions import Reanalysis
 from rifl.study.study import Study
 from rifl.wire import api, http, messages, outbound
 from rifl.wire.documents import Envelope

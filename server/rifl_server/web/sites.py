@@ -62,7 +62,7 @@ def _upload(kind: type[Document], gives: type[Message], summary: str) -> None:
         return json_response(await _receive(request, document))
 
     router.post(
-        UPLOAD_PATHS[kind.payload_type()],
+        UPLOAD_PATHS[kind.KIND],
         name=f"upload_{kind.KIND}",
         summary=summary,
         description=f"The payload is one {kind.__name__}: {kind.payload_type()}. Retries are safe.",

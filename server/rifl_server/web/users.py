@@ -12,11 +12,10 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from rifl import limits
-from rifl.analyses.rounds import Reanalysis
 from rifl.errors import InputError
 from rifl.report.result import Result
-from rifl.results.findings import Findings
 from rifl.schema import Name, StudyId
+from rifl.study.assumptions import Reanalysis
 from rifl.study.study import Study
 from rifl.text import listing
 from rifl.wire import api
@@ -148,23 +147,22 @@ def reanalyse(db: Db, actor: CurrentActor, id: StudyId, body: Body) -> api.Study
     return results.reanalyse(db, actor, id, Reanalysis.parse(body, "The re-analysis"))
 
 
-@analysts.get("/v1/studies/{id}/result", response_model=Findings)
+@analysts.get("/v1/studies/{id}/result", response_model=Result)
 def result(db: Db, id: StudyId, label: ResultLabel) -> Response:
-    return Response(results.payload(db, id, label), media_type="application/json")
+    return Response(results.as_json(db, id, label), media_type="application/json")
 
 
 @analysts.get("/v1/studies/{id}/result.csv", response_class=_Csv)
 def result_as_csv(db: Db, id: StudyId, label: ResultLabel, sites: bool = False) -> str:
     """One row for each target or, with `sites`, for each target and site."""
-    return Result.model_validate_json(results.payload(db, id, label)).to_csv(sites=sites)
+    return results.opened(db, id, label).to_csv(sites=sites)
 
 
 @analysts.get("/v1/studies/{id}/report.html", response_class=HTMLResponse)
 def report(db: Db, id: StudyId, label: ResultLabel) -> Response:
     from rifl.report.page import POLICY  # it brings Matplotlib
 
-    payload = results.payload(db, id, label)
-    page = Result.model_validate_json(payload).to_html(digest=access.digest(payload))
+    page = results.opened(db, id, label).to_html()
     return HTMLResponse(page, headers={"content-security-policy": POLICY})
 
 

@@ -1,1 +1,1 @@
-"""One module for each kind of study: its site step and its coordinator step."""
+"""One package for each kind of analysis: its site step, its combination and its words. `table` lists them."""

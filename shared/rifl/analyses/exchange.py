@@ -1,28 +1,28 @@
-"""What the analyses of several rounds have in common: reading messages, and guarding patients."""
+"""What analyses have in common: reading their sites' messages, and stating the study to `inference`."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import TypeVar
 
 import numpy as np
 
-from rifl.analyses.disclosure import patients
-from rifl.analyses.steps import Minimums, Transcript
-from rifl.arrays import Bools, Floats
+from rifl.analyses.kind import Transcript
+from rifl.arrays import Floats
+from rifl.disclosure.minimums import patients
+from rifl.disclosure.refusals import INELIGIBLE
+from rifl.disclosure.summaries import Shared
 from rifl.errors import FitError, InputError
-from rifl.models.blocks import centre_of
+from rifl.inference import inputs
 from rifl.models.sample import Sample
-from rifl.results.findings import INELIGIBLE
 from rifl.schema import Message
-from rifl.study.study import Combination, Study
-from rifl.wire.outbound import Answer, Shared
+from rifl.study.analysis import Analysis
+from rifl.study.targets import Combination
+from rifl.wire.outbound import Reply
 
 M = TypeVar("M", bound=Message)
 
-DOMINANT_SHARE = 0.8
 
-
-def summaries(answers: Mapping[str, Answer], kind: type[M]) -> dict[str, M]:
-    found = ((site, answers[site].summary) for site in sorted(answers))
+def summaries(replies: Mapping[str, Reply], kind: type[M]) -> dict[str, M]:
+    found = ((site, replies[site].summary) for site in sorted(replies))
     return {site: summary for site, summary in found if isinstance(summary, kind)}
 
 
@@ -69,56 +69,15 @@ def require_one_row_each(sample: Sample) -> None:
         raise FitError("bad_data", "This analysis needs one row for each patient, and some have several.")
 
 
-def rare_columns(x: Floats, minimums: Minimums) -> Bools:
-    """Columns in which too few patients, or none, differ from the usual value."""
-    return np.asarray(np.count_nonzero(x != centre_of(x), axis=0) < minimums.term_support)
-
-
-def reference_sizes(study: Study, x: Floats) -> Floats:
-    """For each term, the patients at the reference level that it is compared with; all, for a number."""
-    terms, sizes = study.model.terms, dict[str, float]()
-    for term, total in zip(terms, x.sum(axis=0), strict=True):
-        (covariate, level), *others = term.factors
-        if level is not None and not others:
-            sizes[covariate.label] = sizes.get(covariate.label, len(x)) - total
-    return np.array([min(sizes.get(c.label, len(x)) for c, _ in term.factors) for term in terms], float)
-
-
-def unsupported(study: Study, x: Floats, minimums: Minimums) -> Bools:
-    """Rare columns, and terms whose reference is rare or absent, which a lasso would silently shift."""
-    return rare_columns(x, minimums) | (reference_sizes(study, x) < minimums.term_support)
-
-
-def dominated(contributions: Floats) -> Bools:
-    """For each row of non-negative terms: whether two patients make most of its sum, or it is undefined."""
-    largest = np.partition(contributions, -2, axis=-1)[..., -2:].sum(axis=-1)
-    return np.asarray(~(largest <= DOMINANT_SHARE * contributions.sum(axis=-1)))
-
-
-def target_names(study: Study) -> list[str]:
-    targets = study.targets or study.model.term_names
-    return [target if isinstance(target, str) else target.name for target in targets]
-
-
-def target_loadings(study: Study) -> Floats:
-    """One row for each target: its weights on the terms."""
-    column = {term: index for index, term in enumerate(study.model.term_names)}
-    targets = study.targets or tuple(column)
-    loadings = np.zeros((len(targets), len(column)))
-    for row, target in zip(loadings, targets, strict=True):
-        weights = target.weights if isinstance(target, Combination) else {str(target): 1.0}
-        row[[column[term] for term in weights]] = list(weights.values())
-    return loadings
-
-
-def is_combination(study: Study, name: str) -> bool:
-    return any(isinstance(target, Combination) and target.name == name for target in study.targets or ())
-
-
-def level_of_each(study: Study) -> float:
-    return study.alpha / (len(target_names(study)) if study.simultaneous else 1)
+def is_combination(analysis: Analysis, name: str) -> bool:
+    return any(isinstance(target, Combination) and target.name == name for target in analysis.targets or ())
 
 
 def ineligible(site: str, transcript: Transcript) -> bool:
     """Whether it declined on its margins."""
-    return any(site in answers and answers[site].refusal in INELIGIBLE for answers in transcript)
+    return any(site in replies and replies[site].refusal in INELIGIBLE for replies in transcript)
+
+
+def assumption_of(analysis: Analysis) -> inputs.Assumption:
+    majority = inputs.MajorityRule(**analysis.majority.model_dump())
+    return inputs.Assumption(majority, analysis.agree_on, analysis.alpha, analysis.simultaneous)

@@ -49,6 +49,9 @@ def demo(
 def rehearse(
     study: Annotated[Path, typer.Argument(help="A study file.")],
     folder: Annotated[Path, typer.Argument(help="Each data file in it is a site.")],
+    exact: Annotated[
+        bool, typer.Option("--exact", help="The sites add no noise, as for comparing with R.")
+    ] = False,
     as_json: AsJson = False,
     report: Report = None,
 ) -> None:
@@ -56,7 +59,9 @@ def rehearse(
     from rifl.rehearsal import site_files
     from rifl.study.study import Study
 
-    show_result(_rehearse(Study.from_file(study), site_files(folder)), as_json=as_json, report=report)
+    show_result(
+        _rehearse(Study.from_file(study), site_files(folder), exact=exact), as_json=as_json, report=report
+    )
 
 
 @app.command()
@@ -92,7 +97,7 @@ app.command()(simulate)
 remote.register(app)
 
 
-def _rehearse(study: "Study", files: Mapping[str, Path]) -> "Result":
+def _rehearse(study: "Study", files: Mapping[str, Path], *, exact: bool = False) -> "Result":
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 
     from rifl import rehearsal
@@ -108,10 +113,13 @@ def _rehearse(study: "Study", files: Mapping[str, Path]) -> "Result":
                 screen.print(stage)
             progress.update(bar, description=stage, completed=done, total=total)
 
-        result, faults = rehearsal.rehearse(study, files, show)
-    if len(faults) == len(result.sites):
-        raise InputError(f"No file suits the study. {faults[0]}")
+        result, faults = rehearsal.rehearse(study, files, show, exact=exact)
+    lines = [f"{site}: {fault}" for site, fault in faults.items()]
+    if len(faults) == len(result.sites) and not any(
+        s.status == "ok" for a in result.analyses for s in a.sites
+    ):
+        raise InputError(f"No file suits the study. {lines[0]}")
     screen.print(
-        *faults, f"All {len(result.sites)} sites verified their signed copy of the result.\n", sep="\n"
+        *lines, f"All {len(result.sites)} sites verified their signed copy of the result.\n", sep="\n"
     )
     return result

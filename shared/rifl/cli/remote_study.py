@@ -204,7 +204,7 @@ def _show(result: "Result", as_json: bool, csv: Path | None = None, report: Path
 
 
 def _show_status(status: "StudyStatus", as_json: bool) -> None:
-    from rifl.results.findings import REASONS
+    from rifl.disclosure.refusals import REASONS
 
     if as_json:
         return print_json(status)

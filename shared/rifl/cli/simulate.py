@@ -41,7 +41,7 @@ def simulate(
     shift: Annotated[
         list[float] | None, Option(help="How far the others are off. Repeat to compare.")
     ] = None,
-    family: Annotated[Literal["logistic", "cox", "poisson", "risk_ratio", "gaussian"], Option()] = "logistic",
+    family: Annotated[str, Option(help="As in a study file.")] = "logistic",
     sites: Annotated[int | None, Option(help="By default 10, or as many as there are sizes.")] = None,
     terms: Annotated[int, Option(help="The exposure and its adjusters.")] = 5,
     effect: Annotated[float, Option(help="The exposure's true coefficient, such as a log odds ratio.")] = 0.5,
@@ -51,7 +51,7 @@ def simulate(
     silent: Annotated[int, Option(help="This many agreeing sites never answer.")] = 0,
     majority: Annotated[float | None, Option(help="Sites assumed to agree: a count, or a share.")] = None,
     patient_majority: Annotated[float | None, Option(help="Or the share of patients assumed to.")] = None,
-    agree_on: Annotated[Literal["model", "target"], Option()] = "model",
+    agree_on: Annotated[Literal["model", "target"], Option()] = "target",
     estimator: Annotated[Literal["bias_reduced", "ml"], Option()] = "bias_reduced",
     squared_norm: Annotated[bool, Option("--squared-norm", help="Target it, not the exposure.")] = False,
     alpha: float = 0.05,
@@ -75,8 +75,10 @@ def simulate(
     planned = given - _COMMON - {"plot", "as_json"} - ({"bootstraps"} if analysis == "regression" else set())
     designs: list[Design]
     if analysis == "regression" and not published:
-        options = {name: context.params[name] for name in planning.Plan.model_fields.keys() & given}
-        plan = planning.Plan.parse(options, "An option")
+        options = {
+            name: context.params[name] for name in planning.PlannedConsortium.model_fields.keys() & given
+        }
+        plan = planning.PlannedConsortium.parse(options, "An option")
         designs = [plan.design(distance) for distance in planning.checked(shift or [0.3])]
     elif planned:
         raise InputError(f"That design is fixed, so leave out --{min(planned).replace('_', '-')}.")

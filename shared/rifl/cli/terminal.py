@@ -95,7 +95,6 @@ def show_result(
     *,
     as_json: bool,
     report: Path | None,
-    digest: str | None = None,
     extra: "Extra | None" = None,
 ) -> None:
     if as_json:
@@ -103,7 +102,7 @@ def show_result(
     else:
         typer.echo(result.summary(extra=extra))
     if report:
-        result.save_report(report, digest=digest, extra=extra)
+        result.save_report(report, extra=extra)
         typer.echo(f"Saved the report as {report}.", err=True)
 
 

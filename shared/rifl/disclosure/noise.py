@@ -13,6 +13,7 @@ import numpy as np
 
 from rifl.arrays import Floats
 
+NOISE_SECRET = "keys/noise.secret"  # in a site's folder
 COUNT_SD = 2.0
 BLUR = 5  # a threshold takes one of this many values, so one patient moves its verdict's chance by a fifth
 

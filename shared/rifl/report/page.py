@@ -59,26 +59,35 @@ def report(findings: Findings, digest: str | None = None, extra: Extra | None = 
 
 
 def notebook_view(findings: Findings) -> str:
-    return templates.get_template("notebook.html").render(findings=findings)
+    return templates.get_template("notebook.html").render(study=findings)
 
 
 def sections(findings: Findings, digest: str | None, extra: Extra | None = None) -> dict[str, Any]:
     """What `sections.html` needs."""
+    each = findings.each()
+    return {
+        "study": findings,
+        "digest": digest,
+        "extra": extra,
+        "parts": [_part(one, len(each)) for one in each],
+        "most_scored": scores.MOST_TARGETS,
+        "most_in_graph": votes.MOST_IN_GRAPH,
+    }
+
+
+def _part(findings: Findings, among: int) -> dict[str, Any]:
+    """What `analysis.html` needs. The analyses share the room for detailed figures."""
     sites = max((len(forest.estimated(target)) for target in findings.targets), default=0)
-    detailed = findings.targets[: min(_MOST_DETAILED, max(_FOREST_ROWS // (sites or 1), 1))]
+    detailed = findings.targets[: max(min(_MOST_DETAILED, _FOREST_ROWS // (sites or 1)) // among, 1)]
     comparable = len(findings.targets) > 1 and any(target.interval for target in findings.targets)
     return {
         "findings": findings,
-        "digest": digest,
-        "extra": extra,
         "overview": _sheets(lambda rows: forest.targets(findings, rows), len(findings.targets))
         if comparable
         else [],
         "details": [_detail(findings, target) for target in detailed],
         "scores": _sheets(lambda rows: scores.scores(findings, rows), len(scores.scored(findings))),
         "shares": _sheets(lambda rows: shares.shares(findings, rows), len(shares.measured(findings))),
-        "most_scored": scores.MOST_TARGETS,
-        "most_in_graph": votes.MOST_IN_GRAPH,
     }
 
 

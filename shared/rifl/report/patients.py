@@ -4,10 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from rifl.disclosure.noise import COUNT_SD
+from rifl.disclosure.summaries import Baseline
 from rifl.report.scale import NOTHING
 from rifl.report.tables import Table
-from rifl.results.findings import Findings, SiteReport
-from rifl.wire.outbound import Baseline
+from rifl.results.findings import Findings
+from rifl.results.sites import SiteReport
 
 Entries = Sequence[tuple[int, Baseline]]  # one covariate: each site's size and entry
 
@@ -35,6 +37,18 @@ def flow(findings: Findings) -> dict[str, str]:
     if any(site.events is not None for site in sites):
         steps["events"] = [site.events for site in sites]
     return {step: _total(counts) for step, counts in steps.items()}
+
+
+def note(findings: Findings) -> str:
+    sites, sentences = contributors(findings), []
+    if noisy := sum(site.protected for site in sites):
+        sentences.append(
+            f"Counts, means and standard deviations carry noise that protects patients. A total is within "
+            f"about {2 * COUNT_SD * math.sqrt(noisy):.0f} of the truth, 19 times in 20."
+        )
+    if any("≥" in total for total in flow(findings).values()):
+        sentences.append("A total marked ≥ leaves out counts that a site withheld.")
+    return " ".join([*sentences, "Each row covers the sites that reported it."])
 
 
 def baseline(findings: Findings) -> Table:
@@ -65,7 +79,7 @@ def _rows(sites: Sequence[SiteReport]) -> dict[str, dict[str, str]]:
 
 
 def _total(counts: Sequence[int | None]) -> str:
-    total = sum(filter(None, counts))
+    total = max(sum(filter(None, counts)), 0)
     if None not in counts:
         return f"{total:,}"
     return f"≥ {total:,}" if total else "suppressed"
@@ -75,8 +89,9 @@ def _level(covariate: str, level: str, entries: Entries) -> dict[str, str]:
     known = [(n, count) for n, entry in entries if (count := entry.levels.get(level)) is not None]
     if not known:
         return _row(f"{covariate}: {level}", "suppressed", [], 0)
-    patients, shares = sum(count for _, count in known), [count / n for n, count in known]
-    overall = f"{patients:,} ({patients / sum(n for n, _ in known):.1%})"
+    patients = max(sum(count for _, count in known), 0)  # noise can take a small count below zero
+    shares = [min(max(count / n, 0), 1) for n, count in known]
+    overall = f"{patients:,} ({min(patients / sum(n for n, _ in known), 1):.1%})"
     return _row(f"{covariate}: {level}", overall, [f"{min(shares):.0%}", f"{max(shares):.0%}"], len(known))
 
 

@@ -9,14 +9,20 @@ from rifl.report.scale import Scale
 from rifl.results.findings import Findings
 from rifl.results.targets import Target
 
-Record = dict[str, str | float | bool | None]
+FlatRecord = dict[str, str | float | bool | None]
 
 
-def target_records(findings: Findings) -> list[Record]:
-    return [_target_record(findings, target) for target in findings.targets]
+def target_records(findings: Findings) -> list[FlatRecord]:
+    records = [_target_record(one, target) for one in findings.each() for target in one.targets]
+    columns = max(records, key=len, default={})  # only some analyses may have ratios
+    return [dict.fromkeys(columns) | record for record in records]
 
 
-def site_records(findings: Findings) -> list[Record]:
+def site_records(findings: Findings) -> list[FlatRecord]:
+    return [record for one in findings.each() for record in _site_records(one)]
+
+
+def _site_records(findings: Findings) -> list[FlatRecord]:
     reports = {site.name: site for site in findings.sites}
     return [
         {
@@ -27,13 +33,15 @@ def site_records(findings: Findings) -> list[Record]:
             "n": reports[standing.name].n,
             **standing.model_dump(include={"estimate", "se", "weight", "score", "plausible"}),
             "departs_on": "; ".join(standing.departs_on),
+            "protected": reports[standing.name].protected,
+            "analysis": findings.name,
         }
         for target in findings.targets
         for standing in target.sites
     ]
 
 
-def to_csv(records: Sequence[Record]) -> str:
+def to_csv(records: Sequence[FlatRecord]) -> str:
     text = StringIO()
     # Quoted, so that a spreadsheet that splits on semicolons cannot find a formula inside a name.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -42,9 +50,9 @@ def to_csv(records: Sequence[Record]) -> str:
     return text.getvalue()
 
 
-def _target_record(findings: Findings, target: Target) -> Record:
+def _target_record(findings: Findings, target: Target) -> FlatRecord:
     scale, pooled = Scale.of(findings, target), target.comparator("fixed")
-    record: Record = {"target": target.name, "status": target.status, "measure": scale.measure}
+    record: FlatRecord = {"target": target.name, "status": target.status, "measure": scale.measure}
     headline = {
         "estimate": target.estimate,
         "lower": target.interval.lower if target.interval else None,
@@ -63,4 +71,5 @@ def _target_record(findings: Findings, target: Target) -> Record:
         "sites": target.counts.contributing if target.counts else None,
         "assumed_to_agree": target.counts.assumed if target.counts else None,
         "tipping_point": target.tipping_point,
+        "analysis": findings.name,
     }

@@ -1,25 +1,48 @@
 """A result, with the ways to look at it. Each method imports what it needs, so that `combine` stays light."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic_core import from_json
 
 from rifl.errors import InputError
 from rifl.results.findings import Findings
 from rifl.results.targets import Target
+from rifl.schema import Digest
 
 if TYPE_CHECKING:
     from rifl.arrays import Floats
     from rifl.report.drawing import Drawing
-    from rifl.report.records import Record
+    from rifl.report.records import FlatRecord
     from rifl.report.tables import Extra
 
 
 class Result(Findings):
-    """What `rifl.combine` and the client return."""
+    """What `rifl.combine` and the client return. It shows its first analysis; index it for another."""
+
+    digest: Digest | None = None
+    """The SHA-256 of the analyst's result, byte for byte as the coordinator signed it."""
 
     @classmethod
-    def of(cls, findings: Findings) -> "Result":
-        return cls.model_construct(**dict(findings))
+    def of(cls, findings: Findings, digest: str | None = None) -> "Result":
+        fields: dict[str, Any] = {**dict(findings), "digest": digest}
+        return cls.model_construct(**fields)
+
+    @classmethod
+    def model_validate_json(cls, json_data: str | bytes | bytearray, **options: Any) -> Self:
+        """Saved `--json` output, of this release or an earlier one."""
+        fields = from_json(json_data)
+        return cls.model_validate(
+            fields if "analyses" in fields else cls.upgraded(fields) | {"format": 2}, **options
+        )
+
+    def __getitem__(self, which: int | str) -> "Result":
+        """The result of one analysis, by name or position."""
+        for position, one in enumerate(self.each()):
+            if which in (position, one.analyses[0].name):
+                return one
+        names = ", ".join(analysis.name for analysis in self.analyses)
+        raise InputError(f"The result has no analysis {which!r}. Choose one of: {names}.")
 
     def target(self, which: int | str = 0) -> Target:
         """A target, by name or position."""
@@ -45,13 +68,13 @@ class Result(Findings):
 
         return notebook_view(self)
 
-    def records(self) -> list["Record"]:
+    def records(self) -> list["FlatRecord"]:
         """One for each target. Numbers are on the coefficient scale, except those named `ratio`."""
         from rifl.report.records import target_records
 
         return target_records(self)
 
-    def site_records(self) -> list["Record"]:
+    def site_records(self) -> list["FlatRecord"]:
         """One for each target and site."""
         from rifl.report.records import site_records
 
@@ -63,16 +86,14 @@ class Result(Findings):
 
         return to_csv(self.site_records() if sites else self.records())
 
-    def to_html(self, *, digest: str | None = None, extra: "Extra | None" = None) -> str:
-        """The report. `digest` is the hash of the analyst's result, which a site's copy cannot work out."""
+    def to_html(self, *, extra: "Extra | None" = None) -> str:
+        """The report."""
         from rifl.report.page import report
 
-        return report(self, digest, extra)
+        return report(self, self.digest, extra)
 
-    def save_report(
-        self, path: Path | str, *, digest: str | None = None, extra: "Extra | None" = None
-    ) -> None:
-        Path(path).write_text(self.to_html(digest=digest, extra=extra), "utf-8")
+    def save_report(self, path: Path | str, *, extra: "Extra | None" = None) -> None:
+        Path(path).write_text(self.to_html(extra=extra), "utf-8")
 
     def plot_targets(self) -> "Drawing":
         """Every target's intervals on one axis."""

@@ -64,10 +64,6 @@ class Scale:
         return f"{self.number(value)} ({self.span(interval)})"
 
 
-def level(alpha: float) -> str:
-    return f"{100 * (1 - alpha):.4g}%"
-
-
 def p_value(p: float | None) -> str:
     return NOTHING if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 

@@ -17,6 +17,16 @@ _RULED_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=
 
 
 def summary(findings: Findings, extra: Extra | None = None) -> str:
+    blocks: list[str | Table] = []
+    if len(findings.analyses) > 1:
+        blocks += [f"{findings.name}\n{wording.subtitle(findings)}", tables.analyses(findings)]
+    for one in findings.each():
+        blocks += _analysis(one, extra)
+    blocks.append(wording.protection(findings))
+    return "\n\n".join(_laid_out(block) for block in blocks if block)
+
+
+def _analysis(findings: Findings, extra: Extra | None) -> list[str | Table]:
     blocks: list[str | Table] = [
         f"{findings.name}\n{wording.subtitle(findings)}",
         "\n".join(wording.opening(findings)),
@@ -30,12 +40,12 @@ def summary(findings: Findings, extra: Extra | None = None) -> str:
     blocks += [
         tables.departures(findings) or wording.who_stands_apart(findings),
         tables.diagnostics(findings),
-        wording.about_maximin(findings),
+        wording.remark(findings),
         tables.absences(findings),
         tables.withheld(findings),
         "\n".join(wording.cautions(findings)),
     ]
-    return "\n\n".join(_laid_out(block) for block in blocks if block)
+    return blocks
 
 
 def _laid_out(block: str | Table) -> str:

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from rifl.disclosure.refusals import REASONS
 from rifl.report import wording
-from rifl.report.scale import NOTHING, Scale, count, level, p_value
-from rifl.results.findings import REASONS, Findings
+from rifl.report.scale import NOTHING, Scale, count, p_value
+from rifl.results.findings import Findings
 from rifl.results.targets import Method, Target
+from rifl.text import level, listing
 
 Extra = Mapping[str, Mapping[str, float]]  # by heading, then by target; on the coefficient scale
 
@@ -40,7 +42,6 @@ class Table:
 
 def targets(findings: Findings, extra: Extra | None = None) -> Table:
     rows = []
-    maximin = findings.analysis == "maximin"
     for target in findings.targets:
         scale, pooled = Scale.of(findings, target), target.comparator("fixed")
         interval = wording.STATUSES.get(target.status) or scale.span(target.interval)
@@ -48,7 +49,7 @@ def targets(findings: Findings, extra: Extra | None = None) -> Table:
         row |= {header: scale.number(values.get(target.name)) for header, values in (extra or {}).items()}
         row |= {
             findings.measure.capitalize(): scale.number(target.estimate),
-            f"{'Maximin' if maximin else 'Guaranteed'} {level(findings.alpha)}": interval,
+            f"{wording.words(findings).interval.capitalize()} {level(findings.alpha)}": interval,
             "Resampled": scale.span(target.resampled),
             "Pooled": scale.estimate(pooled.estimate, pooled) if pooled else NOTHING,
             "Sites": count(target.counts.contributing if target.counts else None),
@@ -56,6 +57,26 @@ def targets(findings: Findings, extra: Extra | None = None) -> Table:
         }
         rows.append(row)
     return Table.of(rows)
+
+
+def analyses(findings: Findings) -> Table:
+    """Each analysis's first target."""
+    rows = []
+    for one in findings.each():
+        target = one.targets[0]
+        scale = Scale.of(one, target)
+        rows.append(
+            {
+                "Analysis": one.name,
+                "First target": target.name,
+                "Measure": scale.measure,
+                "Estimate (interval)": wording.STATUSES.get(target.status)
+                or scale.estimate(target.estimate, target.interval),
+                "Level": level(one.alpha),
+                "Sites": count(target.counts.contributing if target.counts else None),
+            }
+        )
+    return Table.of(rows, words=["First target", "Measure"])
 
 
 def comparators(findings: Findings, target: Target) -> Table:
@@ -75,7 +96,7 @@ def groups(findings: Findings, target: Target) -> Table:
     return Table.of(
         [
             {
-                "Sites that agree with one another": wording.listing(group.sites, 20),
+                "Sites that agree with one another": listing(group.sites, 20),
                 "Sites": count(len(group.sites)),
                 heading: scale.estimate(group.estimate, group),
             }
@@ -89,7 +110,7 @@ def departures(findings: Findings) -> Table:
     apart, sites = wording.apart(findings), defaultdict(list)
     for site, terms in wording.departures(findings).items():
         standing = "fits no majority" if site in apart else "may be chance"
-        sites[wording.listing(terms, 6) or "no one term alone", standing].append(site)
+        sites[listing(terms, 6) or "no one term alone", standing].append(site)
     rows = [
         {"Who differs": ", ".join(names), "On": terms, "Standing": standing}
         for (terms, standing), names in sites.items()
@@ -117,7 +138,7 @@ def withheld(findings: Findings) -> Table:
         for term, reason in site.omitted.items():
             sites[term, REASONS[reason]].append(site.name)
     rows = [
-        {"Withheld term": term, "Why": why, "At": wording.listing(names, 12)}
+        {"Withheld term": term, "Why": why, "At": listing(names, 12)}
         for (term, why), names in sorted(sites.items())
     ]
     return Table.of(rows, words=["Why", "At"])
@@ -128,11 +149,11 @@ def sites(findings: Findings) -> Table:
     for site in findings.sites:
         if site.status != "ok":
             continue
-        row = {"Site": site.name + " (target population)" * (site.role == "target")}
+        row = {"Site": f"{site.name} (target population)" if site.role == "target" else site.name}
         counts = {"Excluded": "excluded", "Eligible": "eligible", "Missing values": "missing"}
         for header, field in counts.items():
             number = getattr(site.flow, field, None)
-            row[header] = "suppressed" if site.flow and number is None else count(number)
+            row[header] = "suppressed" if site.flow and number is None else count(number and max(number, 0))
         row |= {"Analysed": count(site.n), "Events": count(site.events)}
         rows.append(row | {"Proportional hazards p": p_value(site.proportional_hazards_p)})
     table = Table.of(rows)

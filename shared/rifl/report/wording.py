@@ -1,18 +1,15 @@
 """What a result says, in plain words. The terminal, the report and the console all use these sentences."""
 
-from rifl.report.scale import Scale, level
-from rifl.results.findings import REASONS, Findings, SiteReport
+from rifl.analyses.kind import Words
+from rifl.analyses.table import words_of
+from rifl.disclosure.noise import COUNT_SD
+from rifl.disclosure.refusals import REASONS
+from rifl.report.scale import Scale
+from rifl.results.findings import Findings
+from rifl.results.sites import SiteReport
 from rifl.results.targets import Counts, Standing, Target
-from rifl.text import listing as listing
-from rifl.text import plural as plural
+from rifl.text import level, listing, plural
 
-ANALYSES = {
-    "regression": "Regression",
-    "highdim": "High-dimensional regression",
-    "tate": "Treatment effect in a target population",
-    "maximin": "Maximin model",
-    "summaries": "Combined site summaries",
-}
 STATUSES = {"no_majority": "no majority", "too_few_sites": "too few sites"}
 
 TWO_INTERVALS = (
@@ -31,17 +28,25 @@ def shows_an_effect(target: Target) -> bool:
     return target.interval is not None and target.null not in target.interval
 
 
+def words(findings: Findings) -> Words:
+    return words_of(findings.analyses[0].analysis)
+
+
 def interval_name(findings: Findings) -> str:
-    kind = "maximin interval" if findings.analysis == "maximin" else "guaranteed interval"
-    return f"{'simultaneous ' * findings.simultaneous}{level(findings.alpha)} {kind}"
+    name = f"{level(findings.alpha)} {words(findings).interval} interval"
+    return f"simultaneous {name}" if findings.simultaneous else name
 
 
 def subtitle(findings: Findings) -> str:
-    parts = [ANALYSES[findings.analysis]]
+    several = len(findings.analyses) > 1
+    parts = [f"{len(findings.analyses)} analyses" if several else words(findings).title]
     if findings.run and findings.run.label:
         parts.append(f'Re-analysis "{findings.run.label}", with assumptions changed after the study ran')
     if findings.only_site:
         parts.append(f"The copy for {findings.only_site}, which leaves out the other sites")
+    elif several:
+        used_once = {site.name for one in findings.analyses for site in one.sites if site.status == "ok"}
+        parts.append(f"{len(used_once)} of {plural(len(findings.sites), 'site')} contributed to one or more")
     else:
         sources = [site for site in findings.sites if site.role == "source"]
         used = [site for site in sources if site.status == "ok"]
@@ -60,13 +65,10 @@ def finding(findings: Findings, target: Target) -> str:
     if target.interval is None:
         shortfall = _shortfall(findings, target)
         return f"Too few sites contributed to {target.name}, so there is no interval. {shortfall}"
-    whose = "in the maximin model" if findings.analysis == "maximin" else "that most sites share"
     measure = "effect" if scale.measure in ("estimate", "difference") else scale.measure
     subject = f"For {target.name}{_contrast(findings, target)}, the {measure}"
     if target.name == "effect":  # the one term of summaries that name none
         subject = f"The {measure}"
-    elif findings.analysis == "tate":
-        subject = "In the target population, the average treatment effect"
     bounds = f"{interval_name(findings)} {scale.span(target.interval)}"
     value = (
         f"has the {bounds}" if target.estimate is None else f"is {scale.number(target.estimate)} ({bounds})"
@@ -76,12 +78,12 @@ def finding(findings: Findings, target: Target) -> str:
     if shows_an_effect(target):
         side = "above" if target.interval.lower > target.null else "below"
         verdict = f"The whole interval is {side} {null}, which shows an effect."
-    return f"{subject} {whose} {value}. {verdict}"
+    return f"{words(findings).subject or subject} {words(findings).whose} {value}. {verdict}"
 
 
 def _shortfall(findings: Findings, target: Target) -> str:
-    if findings.analysis == "maximin":
-        return "It takes two, and the target site if there is one."
+    if own := words(findings).shortfall:
+        return own
     if target.counts is None or target.counts.contributing < 3:
         return "It takes at least three."
     if findings.majority.patients is not None:
@@ -91,22 +93,15 @@ def _shortfall(findings: Findings, target: Target) -> str:
 
 def _contrast(findings: Findings, target: Target) -> str:
     """What a coefficient compares, where the study says."""
-    covariates = findings.run.study.model.covariates if findings.run else ()
-    for covariate in covariates:
-        if not target.name.startswith(covariate.label):
-            continue
-        if any(term.name == target.name for term in covariate.terms):
-            unit = "unit" if covariate.scale == 1 else f"{covariate.scale:g} units"
-            return f" (against {covariate.categories[0]})" if covariate.categories else f" (per {unit})"
+    for covariate in findings.planned.model.covariates if findings.planned else ():
+        if target.name.startswith(covariate.label) and target.name in covariate.term_names:
+            return f" ({covariate.contrast})"
     return ""
 
 
 def assumption(findings: Findings, target: Target) -> str:
-    if findings.analysis == "maximin":
-        return (
-            "No agreement is assumed. The maximin model is the one that explains the most variance in the "
-            "least favourable mixture of the contributing sites."
-        )
+    if own := words(findings).assumption:
+        return own
     counts = target.counts
     if counts is None:
         return ""
@@ -148,8 +143,10 @@ def tipping_point(target: Target) -> str:
     if target.interval is None or not target.curve:
         return ""
     if target.tipping_point is None:
-        return "Assuming that more sites agree would not show an effect either." * (
-            not shows_an_effect(target)
+        return (
+            ""
+            if shows_an_effect(target)
+            else "Assuming that more sites agree would not show an effect either."
         )
     most, eligible = target.tipping_point, target.curve[0].agreeing + target.curve[0].may_differ
     if not shows_an_effect(target):
@@ -171,7 +168,8 @@ def other_targets(findings: Findings) -> str:
     if any(target.interval for target in targets):
         verdict = f"{len(clear) or 'none'} {'show' if len(clear) > 1 else 'shows'} an effect"
         clear = [f'"{name}"' if ", " in name or " and " in name else name for name in clear]
-        sentences.append(f"Of {len(targets)} targets, {verdict}{': ' * bool(clear)}{listing(clear)}.")
+        which = f": {listing(clear)}" if clear else ""
+        sentences.append(f"Of {len(targets)} targets, {verdict}{which}.")
     for status, label in STATUSES.items():
         if names := [target.name for target in targets if target.status == status]:
             which = f"all {len(names)} targets" if len(names) == len(targets) else listing(names, 4)
@@ -215,7 +213,7 @@ def without_majority(findings: Findings) -> list[str]:
         'If sites truly differ, analysis = "maximin" fits a linear model that does well in every mixture '
         "of them."
     )
-    return [*sentences, narrower * any(target.screened_on for target in failed) + maximin]
+    return [*sentences, narrower + maximin if any(target.screened_on for target in failed) else maximin]
 
 
 def apart(findings: Findings) -> list[str]:
@@ -276,12 +274,21 @@ def about_groups(target: Target) -> str:
     return f"Groups for {target.name}. They were chosen after the fact, so their intervals only describe."
 
 
-def about_maximin(findings: Findings) -> str:
-    if (model := findings.maximin) is None:
+def remark(findings: Findings) -> str:
+    return words(findings).remark(findings.analyses[0])
+
+
+def protection(findings: Findings) -> str:
+    """Which sites added noise to their answers."""
+    used = [site for one in findings.analyses for site in one.sites if site.status == "ok"]
+    if not (findings.run and used):
         return ""
-    text = (
-        f"In the least favourable mixture of the sites, the model explains a variance of {model.reward:.3g}. "
-        f"Its weights have a ridge penalty of {model.ridge:g} and an instability of {model.instability:.2g}."
+    exact = list(dict.fromkeys(site.name for site in used if not site.protected))
+    if not any(site.protected for site in used):
+        who = "This site" if findings.only_site else "Every site"
+        return f"{who} gave exact numbers, without the noise that protects patients."
+    who = "This site" if findings.only_site else f"Every site but {listing(exact)}" if exact else "Every site"
+    return (
+        f"{who} protected its patients by adding noise, which the intervals allow for. "
+        f"A protected count is approximate, with a standard deviation of about {COUNT_SD:g} patients."
     )
-    advice = ' That is unstable, and lengthens the intervals: ridge = "auto" may steady the weights.'
-    return text + advice * (model.instability > 0.5 and not model.ridge)

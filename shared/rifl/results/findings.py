@@ -1,135 +1,136 @@
 """The two documents in which a study ends: the analyst's findings, and each site's copy."""
 
-from dataclasses import dataclass
-from typing import Literal, Self
+# mypy: disable-error-code="prop-decorator"
 
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, computed_field
+
+from rifl.results.analyses import AnyResult, MaximinResult
 from rifl.results.maximin import MaximinModel
-from rifl.results.targets import Target
-from rifl.schema import Digest, Message, Name, StudyId
-from rifl.study.options import AnalysisKind
-from rifl.study.study import Majority, Study
+from rifl.results.sites import SiteReport
+from rifl.results.targets import Record, Target
+from rifl.schema import Digest, Name, StudyId
+from rifl.study.analysis import Analysis
+from rifl.study.assumptions import Assumptions, Majority
+from rifl.study.study import Study
 from rifl.wire.documents import Document
-from rifl.wire.outbound import Baseline, Flow, Omission, Refusal
-
-METHOD_VERSION = 1  # rises when the same answers and seed would give other numbers
-
-Measure = Literal["odds ratio", "hazard ratio", "rate ratio", "risk ratio", "difference", "estimate"]
-
-# These follow from a site's margins alone, so they say nothing of its effect, and the site is outside
-# the count. Any other absent site may be one that agrees.
-INELIGIBLE: frozenset[Refusal | Omission] = frozenset(
-    {
-        "too_few_patients",
-        "too_few_events",
-        "too_many_terms",
-        "constant_covariate",
-        "rare_terms",
-        "no_overlap",
-        "level_absent",
-        "reference_absent",
-    }
-)
-
-# These a site can mend, and only its own screen says how.
-DATA_FAULTS: frozenset[Refusal] = frozenset({"bad_data", "invalid_time", "unknown_dataset", "internal_error"})
-
-REASONS: dict[Refusal | Omission, str] = {
-    "too_few_patients": "too few patients",
-    "too_few_events": "too few events or non-events",
-    "too_many_terms": "too few patients for this many terms",
-    "constant_covariate": "a covariate takes one value",
-    "rare_terms": "every term rests on too few patients",
-    "no_overlap": "its patients do not overlap the target population",
-    "collinear": "covariates duplicate one another",
-    "separation": "no finite estimate",
-    "small_cell": "the fit would reveal a small cell",
-    "not_converged": "the fit did not converge",
-    "invalid_time": "a follow-up time is invalid",
-    "bad_data": "its data do not match the study",
-    "data_changed": "its data changed between rounds",
-    "unknown_dataset": "it does not have this data set",
-    "not_permitted": "its policy does not permit the study",
-    "not_approved": "a person there declined",
-    "invalid_request": "the round's request did not suit the study",
-    "internal_error": "its agent failed",
-    "level_absent": "the level is absent",
-    "reference_absent": "the reference level is absent",
-}
 
 
-class SiteReport(Message):
-    name: Name
-    status: Literal["ok", "declined", "absent"]
-    role: Literal["source", "target"] = "source"
-    reason: Refusal | None = None
-    n: int | None = None
-    events: int | None = None
-    omitted: dict[str, Omission] = {}
-    flow: Flow | None = None
-    baseline: tuple[Baseline, ...] = ()
-    proportional_hazards_p: float | None = None
-    diagnostics: dict[str, float] = {}
-    """Particular to the analysis: overlap for a treatment effect, the weight in maximin."""
-    answers: tuple[Digest, ...] = ()
-    """The signed answers that were used, by round."""
-
-
-@dataclass(frozen=True)
-class Conclusion:
-    """What an analysis hands back. `rounds.conclude` adds all that is common to analyses."""
-
-    measure: Measure
-    targets: tuple[Target, ...]
-    diagnostics: dict[str, dict[str, float]] | None = None  # by site
-    maximin: MaximinModel | None = None
-
-
-class Run(Message):
+class Run(Record):
     """The study behind a result."""
 
     id: StudyId
     hash: Digest
     study: Study
     label: Name | None = None
-    """Set on a re-analysis, whose assumptions are the result's own and not the study's."""
+    """Set on a re-analysis."""
+    changes: Assumptions | None = None
+    """What the re-analysis assumed in place of the study."""
 
 
 class Findings(Document):
-    """The analyst's result. Numbers are on the coefficient scale."""
+    """The analyst's result. Its `targets`, `sites` and the like are its first analysis's, and are not signed
+    a second time."""
+
+    model_config = ConfigDict(extra="ignore")
 
     KIND = "result"
 
+    format: int = 2
     name: Name
-    analysis: AnalysisKind | Literal["summaries"]
-    method_version: int = METHOD_VERSION
-    measure: Measure = "estimate"
-    alpha: float
-    majority: Majority
-    agree_on: Literal["model", "target"] | tuple[str, ...]
-    simultaneous: bool = False
+    method_version: int
     seed: int
-    targets: tuple[Target, ...]
-    sites: tuple[SiteReport, ...]
-    maximin: MaximinModel | None = None
+    analyses: tuple[AnyResult, ...] = Field(min_length=1)
     run: Run | None = None
     only_site: Name | None = None
     """Set when all other sites have been left out."""
 
+    @classmethod
+    def upgraded(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 held its one analysis among its own fields."""
+        run = fields.get("run")
+        if run and run.get("label"):
+            run = run | {"changes": {name: fields[name] for name in Assumptions.model_fields}}
+        return fields | {"analyses": [fields], "run": run}
+
+    def each(self) -> list[Self]:
+        """The findings of each analysis on its own."""
+        if len(self.analyses) == 1:
+            return [self]
+        return [self.model_copy(update={"name": one.name, "analyses": (one,)}) for one in self.analyses]
+
     def for_site(self, site: str) -> Self:
-        own = tuple(report for report in self.sites if report.name == site)
-        targets = tuple(target.for_site(site) for target in self.targets)
-        if self.maximin:  # the model, and so each estimate, may be one hospital's own
-            targets = tuple(target.model_copy(update={"estimate": None}) for target in targets)
-        return self.model_copy(update={"sites": own, "targets": targets, "maximin": None, "only_site": site})
+        analyses = tuple(analysis.for_site(site) for analysis in self.analyses)
+        return self.model_copy(update={"analyses": analyses, "only_site": site})
+
+    @property
+    def planned(self) -> Analysis | None:
+        """The first analysis, as the study states it."""
+        stated = self.run.study.analyses if self.run else ()
+        return next((analysis for analysis in stated if analysis.name == self.analyses[0].name), None)
+
+    @computed_field
+    @property
+    def analysis(self) -> str:
+        return self.analyses[0].analysis
+
+    @computed_field
+    @property
+    def measure(self) -> str:
+        return self.analyses[0].measure
+
+    @computed_field
+    @property
+    def alpha(self) -> float:
+        return self.analyses[0].alpha
+
+    @computed_field
+    @property
+    def majority(self) -> Majority:
+        return self.analyses[0].majority
+
+    @computed_field
+    @property
+    def agree_on(self) -> Literal["model", "target"] | tuple[str, ...]:
+        return self.analyses[0].agree_on
+
+    @computed_field
+    @property
+    def simultaneous(self) -> bool:
+        return self.analyses[0].simultaneous
+
+    @computed_field
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return self.analyses[0].targets
+
+    @computed_field
+    @property
+    def sites(self) -> tuple[SiteReport, ...]:
+        return self.analyses[0].sites
+
+    @computed_field
+    @property
+    def maximin(self) -> MaximinModel | None:
+        first = self.analyses[0]
+        return first.maximin if isinstance(first, MaximinResult) else None
 
 
 class SiteCopy(Document):
-    """A site's result. Its own entry in `findings.sites` proves which of its answers were used."""
+    """A site's result. Its own entries in `findings` prove which of its answers were used."""
+
+    model_config = ConfigDict(extra="ignore")
 
     KIND = "site-copy"
 
+    format: int = 2
     study: Digest
     site: Name
     result: Digest
     """Of the analyst's result."""
     findings: Findings
+
+    @classmethod
+    def upgraded(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"findings": Findings.upgraded(fields["findings"]) | {"format": 2}}

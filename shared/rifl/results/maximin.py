@@ -1,15 +1,15 @@
 """The fitted maximin model, as a result carries it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from rifl.arrays import Floats
 from rifl.errors import InputError
-from rifl.schema import Message
-
-if TYPE_CHECKING:
-    from rifl.arrays import Floats
+from rifl.results.targets import Record
 
 
-class MaximinModel(Message):
+class MaximinModel(Record):
     """The weighted mean of the sites' models. Lassos enter it uncorrected, unlike the targets' estimates."""
 
     terms: tuple[str, ...]
@@ -23,10 +23,8 @@ class MaximinModel(Message):
     pieces: dict[str, tuple[tuple[float, float], ...]] = {}
     """By target: the confidence set, whose outer ends are the interval."""
 
-    def predict(self, data: Any) -> "Floats":
+    def predict(self, data: Any) -> Floats:
         """Outcomes for a matrix in the order of `terms`, or a frame or mapping with a column per term."""
-        import numpy as np
-
         try:
             if hasattr(data, "keys") or hasattr(data, "columns"):
                 if missing := [term for term in self.terms if term not in data]:

@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from rifl.analyses import tate
-from rifl.analyses.rounds import run_in_memory
+from rifl.analyses.tate import combination as tate
 from rifl.arrays import Floats
 from rifl.errors import InputError
 from rifl.inference.maximin import Gamma
 from rifl.models.sample import Sample
+from rifl.results.maximin import MaximinModel
+from rifl.simulation.in_memory import run_in_memory
 from rifl.simulation.trial import Design, Trial
 from rifl.study.study import Study
 
@@ -45,7 +46,9 @@ class HighdimDesign:
 
     @cached_property
     def study(self) -> Study:
-        return _study("highdim", self.logistic, _numbers(self.terms), targets=[f"x{self.target}"])
+        return _study(
+            "highdim", self.logistic, _numbers(self.terms), targets=[f"x{self.target}"], agree_on="model"
+        )
 
     def slopes(self, site: int = 0) -> Floats:
         slopes = np.pad(np.linspace(-0.5, 0.5, 11), (0, self.terms - 11))
@@ -120,7 +123,7 @@ class TreatmentDesign:
         conclusion, transcript = run_in_memory(self.study, samples, int(rng.integers(2**32)))
         trial, evidence = (
             Trial.of(conclusion.targets[0], self.truth),
-            tate.gather(self.study, sorted(samples), transcript),
+            tate.gather(self.study.analyses[0], sorted(samples), transcript),
         )
         assert evidence.weights is not None and evidence.shared is not None
         if (weights := evidence.weights * (np.arange(self.sites) < self.agreeing)).any():
@@ -196,8 +199,9 @@ class MaximinDesign:
 
     def trial(self, rng: np.random.Generator) -> Trial:
         conclusion, _ = run_in_memory(self.study, self.draw(rng), int(rng.integers(2**32)))
+        model = conclusion.particulars.get("maximin")
         trial = Trial.of(
-            conclusion.targets[0], self.truth_at(conclusion.maximin.ridge if conclusion.maximin else 0)
+            conclusion.targets[0], self.truth_at(model.ridge if isinstance(model, MaximinModel) else 0)
         )
         return replace(trial, intervals={"resampled": trial.intervals["guaranteed"]})
 
@@ -232,7 +236,7 @@ def consortium(
         "maximin": MaximinDesign(terms=60, sites=4, spread=0.25),
     }
     chosen = designs[analysis]
-    columns = [covariate.column for covariate in chosen.study.model.covariates]
+    columns = [covariate.column for covariate in chosen.study.analyses[0].model.covariates]
     tables: dict[str, dict[str, NDArray[Any]]] = {}
     for site, sample in chosen.draw(np.random.default_rng(seed)).items():
         table = dict(zip(columns, sample.x.T, strict=False)) | ({} if site == TARGET else {"y": sample.y})

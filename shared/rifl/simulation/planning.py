@@ -9,20 +9,21 @@ from pydantic import Field
 
 from rifl import limits
 from rifl.errors import InputError
+from rifl.models.families import FAMILIES
 from rifl.schema import Message
 from rifl.simulation.hospital import Population
 from rifl.simulation.regression import RegressionDesign
-from rifl.study.model import Family
+from rifl.study.model import FamilyName
 
 ADJUSTERS = (0.3, -0.3, 0.1, 0.0)  # their slopes, repeated as needed
 MOST_VALUES = 10**8  # patients times terms in one replication
 _SIZE = r"[1-9][0-9]{0,7}"
 
 
-class Plan(Message):
+class PlannedConsortium(Message):
     """The fields are the options of `rifl simulate`."""
 
-    family: Family = "logistic"
+    family: FamilyName = "logistic"
     sites: int | None = Field(default=None, ge=3, le=limits.SITES)
     agreeing: int | None = Field(default=None, ge=1)
     patients: str = "1000"
@@ -34,7 +35,7 @@ class Plan(Message):
     silent: int = Field(default=0, ge=0)
     majority: float | None = None
     patient_majority: float | None = None
-    agree_on: Literal["model", "target"] = "model"
+    agree_on: Literal["model", "target"] = "target"
     estimator: Literal["bias_reduced", "ml"] = "bias_reduced"
     squared_norm: bool = False
     alpha: float = 0.05
@@ -48,9 +49,10 @@ class Plan(Message):
             raise InputError(
                 f"Of {len(sizes)} sites, {agreeing} cannot agree with {self.silent} of them silent."
             )
-        if self.event_rate >= 1 and self.family not in ("poisson", "gaussian"):
+        is_a_number = FAMILIES[self.family].outcome in ("count", "continuous")
+        if self.event_rate >= 1 and not is_a_number:
             raise InputError("--event-rate is a share of patients here. Give one below 1.")
-        if self.dispersion and self.family not in ("poisson", "gaussian"):
+        if self.dispersion and not is_a_number:
             raise InputError("--dispersion applies only to the Poisson and Gaussian families.")
         majority: dict[str, object] = {"patients": self.patient_majority}
         majority["sites" if (self.majority or 0) > 1 else "share"] = self.majority

@@ -6,14 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
-from rifl.analyses import disclosure, regression, rounds
-from rifl.analyses.steps import Minimums
+from rifl.analyses.regression.combination import combine
 from rifl.arrays import Floats
+from rifl.disclosure.minimums import Minimums, require_size
+from rifl.disclosure.noise import BLUR
+from rifl.disclosure.protection import Protection
+from rifl.disclosure.terms import screen_terms
 from rifl.errors import FitError, InputError
 from rifl.inference.inputs import Outputs
 from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
 from rifl.simulation.hospital import Population
+from rifl.simulation.in_memory import answer_in_memory
 from rifl.simulation.trial import Trial
 from rifl.study.study import Study
 
@@ -39,6 +43,7 @@ class RegressionDesign:
     model_options: Mapping[str, object] = field(default_factory=dict)  # fields of the study's model
     study_options: Mapping[str, object] = field(default_factory=dict)
     minimums: Minimums = field(default_factory=Minimums)
+    exact: bool = False  # the sites add no noise
     comparators: bool = True  # and the resampled interval
     bootstraps: int = 0  # for MNB
 
@@ -46,7 +51,7 @@ class RegressionDesign:
     def study(self) -> Study:
         family = self.population.family
         covariates: list[dict[str, object]] = [{"column": f"x{j}"} for j in range(1, len(self.slopes) + 1)]
-        outcome = {"column": "y"} | ({"time": "time"} if family == "cox" else {})
+        outcome = {"column": "y"} | ({"time": "time"} if FAMILIES[family].outcome == "time_to_event" else {})
         fields = {
             "name": "Simulated consortium",
             "model": {"family": family, "outcome": outcome, "covariates": covariates, **self.model_options},
@@ -65,11 +70,11 @@ class RegressionDesign:
 
     def trial(self, rng: np.random.Generator) -> Trial:
         study, samples, seed = self.study, self.draw(rng), int(rng.integers(2**53))
-        transcript = rounds.answer_in_memory(study, samples, seed, self.minimums)
-        extras = Outputs(
+        transcript = answer_in_memory(study, samples, seed, self.minimums, exact=self.exact)
+        outputs = Outputs(
             study.resamples * self.comparators, curve=False, comparators=self.comparators, diagnostics=False
         )
-        (target,) = regression.conclude(study, list(samples), transcript, seed, extras).targets
+        (target,) = combine(study.analyses[0], list(samples), transcript, seed, outputs).targets
         truth = sum(slope**2 for slope in self.slopes) if self.squared_norm else self.slopes[0]
         trial = Trial.of(target, truth, list(samples)[: len(samples) - len(self.shifts)])
         if not self.bootstraps or self.squared_norm:
@@ -88,10 +93,12 @@ class RegressionDesign:
         raise InputError("Such hospitals hardly ever meet the minimums. Give them more patients or events.")
 
     def _is_eligible(self, sample: Sample) -> bool:
-        exposure, terms = replace(sample, x=sample.x[:, :1]), self.study.model.terms
+        """Whatever the blur of its minimums."""
+        exposure, model = replace(sample, x=sample.x[:, :1]), self.study.analyses[0].model
+        least = self.minimums if self.exact else self.minimums.raised(len(model.terms), lambda _: BLUR - 1)
         try:
-            disclosure.require_size(sample, self.minimums, family=self.population.family, terms=len(terms))
-            disclosure.screen_terms(exposure, self.minimums, terms[:1], family=None)
+            require_size(sample, least, family=model.distribution, terms=len(model.terms))
+            screen_terms(exposure, Protection(least), model.terms[:1], family=None)
         except FitError:
             return False
         return True
@@ -148,4 +155,5 @@ def published(patients: int, agreeing: int, step: float) -> RegressionDesign:
         shifts=tuple(step * steps for steps in PUBLISHED_SHIFTS[agreeing]),
         shifted_terms=5,
         baselines=PUBLISHED_BASELINES,
+        study_options={"agree_on": "model"},
     )

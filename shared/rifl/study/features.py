@@ -1,9 +1,25 @@
-"""What an agent must understand in order to take part in a study."""
+"""What an agent must know to run a study. One that lacks any of it says so, and does not run the study.
 
+Families, covariates and kinds of analysis are features by their names. A new field that changes what a site
+does needs a name in both places here.
+"""
+
+from typing import get_args
+
+from rifl.models.families import FAMILIES
+from rifl.study.covariates import COVARIATE_KINDS
+from rifl.study.options import KindName
 from rifl.study.study import Study
 
-FEATURES: frozenset[str] = frozenset({"analyses"})
+_EVERY_STUDY = frozenset({"analyses"})
+
+FEATURES = _EVERY_STUDY.union(FAMILIES, get_args(KindName), (kind.KIND for kind in COVARIATE_KINDS))
 
 
 def required(study: Study) -> frozenset[str]:
-    return frozenset({"analyses"})
+    return _EVERY_STUDY.union(
+        *(
+            {a.kind, a.model.family, *(covariate.KIND for covariate in a.model.covariates)}
+            for a in study.analyses
+        )
+    )

@@ -15,9 +15,9 @@ name = "Death after stroke"
 ## What to report; by default, every term. Terms are named AGE, RXASP=Y, log(RSBP) and RXASP=Y:AGE.
 # targets = ["RXASP=Y", { name = "Twenty years older", weights = { AGE = 2 } }]
 
-## What is assumed: by default, more than half the sites share the whole model.
+## What is assumed: by default, more than half the sites share each target.
 # majority = { share = 0.8 }      # or `sites` for a count, or `patients` for a share of patients
-# agree_on = "model"              # or "target", or a list of terms
+# agree_on = "target"             # or "model", or a list of terms
 # alpha = 0.05
 # simultaneous = false            # true: the intervals hold together
 

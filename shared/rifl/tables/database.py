@@ -1,6 +1,5 @@
 """The rows of one query, over a connection that the database itself keeps from writing."""
 
-import hashlib
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,7 +17,7 @@ _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION,
 _REMEDY = "Check `url`, and that `query` is one SELECT statement that changes nothing."
 
 
-def read_database(url: str, query: str, folder: Path, request: ColumnRequest, digest: bool) -> Batches:
+def read_database(url: str, query: str, folder: Path, request: ColumnRequest) -> Batches:
     scheme, _, address = url.partition("://")
     dialect = scheme.partition("+")[0]
     if dialect in ("postgresql", "postgres"):
@@ -32,18 +31,15 @@ def read_database(url: str, query: str, folder: Path, request: ColumnRequest, di
             raise InputError(f"The query returns no columns. {_REMEDY}")
         width = len(cursor.description)
         positions = request.locate([column[0] for column in cursor.description])
-        content, done = hashlib.sha256(), 0
+        done = 0
         while True:
             rows = cursor.fetchmany(max(BATCH_CELLS // width, 100))
-            if digest:
-                content.update(repr(rows).encode())
             columns = list(zip(*rows, strict=True)) or [()] * width
             cells = {name: _series(columns[at], name in request.numeric) for name, at in positions.items()}
             yield Batch(np.arange(done + 1, done + len(rows) + 1), cells)
             if not rows:
                 break
             done += len(rows)
-    request.origin.digest = content.hexdigest() if digest else ""
 
 
 def _series(values: Sequence[object], numeric: bool) -> pl.Series:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from rifl.arrays import Floats, Ints
-from rifl.errors import InputError
+from rifl.errors import ColumnError, InputError
 from rifl.tables.codes import TRUTH, Codebook, loosely, numeric_labels
 from rifl.tables.request import Batch, Origin, shown
 from rifl.tables.settings import Settings
@@ -52,7 +52,7 @@ class NumberReader:
         if (infinite := np.isinf(table)).any():
             column, row = np.argwhere(infinite)[0]
             place = self.origin.at(lines[row], names[column])
-            raise InputError(f"{place} is infinite. Correct the cell, or leave it empty.")
+            raise ColumnError(f"{place} is infinite. Correct the cell, or leave it empty.", [names[column]])
         columns = dict(zip(names, table, strict=True))
         if self.settings.codes or self.settings.missing or self.settings.multiply or self.origin.labels:
             return {name: self._recode(raw, name) for name, raw in columns.items()}
@@ -142,9 +142,10 @@ class NumberReader:
                     f"{place}: {shown(word)} does not suit the decimal mark {self.origin.decimal or '.'!r}. "
                     "Write every number in one way, or set `decimal`."
                 )
-            raise InputError(
+            raise ColumnError(
                 f"{place}: {shown(word)} is not a number. Correct it, or say what it means under `missing` "
-                f"or `codes`. If the {self.origin.unit} is not data, remove it or list it in `skip_lines`."
+                f"or `codes`. If the {self.origin.unit} is not data, remove it or list it in `skip_lines`.",
+                [name],
             )
         return self._number(word if meaning is None else meaning, name) * self.codebook.factor(name)
 

@@ -1,6 +1,5 @@
 """Reading the wanted columns of a file or a query. Every fault is an `InputError` that names its place."""
 
-import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -39,17 +38,13 @@ def read_table(
     text: Sequence[str] = (),
     optional: Collection[str] = (),
     settings: Settings | None = None,
-    digest: bool = False,
 ) -> Table:
     """Read a file of the kind that its suffix shows. `optional` names wanted columns that it may lack."""
     request = _request(str(path), numbers, text, optional, settings)
     reader = _READERS.get(path.suffix.lower(), read_delimited)
     try:
-        with path.open("rb") as file, ThreadPoolExecutor(1) as aside:
-            hashing = aside.submit(hashlib.file_digest, file, "sha256") if digest else None
-            table = _collect(_prefetched(reader(path, request)), request, numbers, text)
-            request.origin.digest = hashing.result().hexdigest() if hashing else ""
-            return table
+        path.open("rb").close()  # the readers' own errors say less
+        return _collect(_prefetched(reader(path, request)), request, numbers, text)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
     except UnicodeError as error:
@@ -69,11 +64,10 @@ def read_query(
     numbers: Sequence[str] = (),
     text: Sequence[str] = (),
     settings: Settings | None = None,
-    digest: bool = False,
 ) -> Table:
     """Read the result of one SELECT. The path of an SQLite database is relative to `folder`."""
     request = _request("The query's result", numbers, text, (), settings)
-    return _collect(read_database(url, query, folder, request, digest), request, numbers, text)
+    return _collect(read_database(url, query, folder, request), request, numbers, text)
 
 
 def _request(

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import polars as pl
 
 from rifl.arrays import Ints
-from rifl.errors import InputError
+from rifl.errors import ColumnError, InputError
 from rifl.tables.settings import Settings
 from rifl.text import listing
 
@@ -55,7 +55,6 @@ class Origin:
     decimal: str | None = None
     assumed_encoding: str = ""
     labels: dict[str, dict[str, str]] = field(default_factory=dict)  # by wanted name, then by code
-    digest: str = ""  # of the whole source, if asked for
 
     def __str__(self) -> str:
         return f"{self.name}, sheet {shown(self.sheet)}" if self.sheet else self.name
@@ -121,7 +120,8 @@ class ColumnRequest:
             elif name not in self.optional:
                 absent.append(local)
         if absent:
-            raise InputError(self._lacking(absent, [cell.strip() for cell in header if cell.strip()]))
+            lacking = self._lacking(absent, [cell.strip() for cell in header if cell.strip()])
+            raise ColumnError(lacking, self._local.keys() - found.keys())
         return found
 
     def _lacking(self, absent: list[str], header: list[str]) -> str:

@@ -7,12 +7,12 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints
 
 from rifl.chain import GENESIS, HashChain
+from rifl.disclosure.refusals import Refusal
 from rifl.schema import Digest, Message, Name, PublicKey, StudyId
-from rifl.study.options import AnalysisKind
-from rifl.study.study import Duration
+from rifl.study.durations import Duration
+from rifl.study.options import KindName
 from rifl.text import listing
 from rifl.wire.documents import Envelope
-from rifl.wire.outbound import Refusal
 
 PAGE_SIZE = 500
 AUDIT_CHAIN = HashChain("audit log", separators=(",", ":"))
@@ -113,7 +113,7 @@ class StudyInfo(Reply):
     id: StudyId
     name: Name
     hash: Digest
-    analysis: AnalysisKind
+    analysis: KindName
     state: StudyState
     """`stalled` is past its deadline without a quorum, and still takes answers."""
     round: int

@@ -2,24 +2,24 @@
 
 import base64
 import binascii
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, ConfigDict, Field
 
 from rifl import limits
 from rifl.errors import InputError
 from rifl.schema import Digest, Message, Name, PublicKey, RoundNumber, StudyId
 from rifl.study.study import Study
-from rifl.wire.documents import Document, Envelope
+from rifl.wire.documents import Document, Envelope, format_of
 from rifl.wire.feature_list import FeatureList
 from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
 
 INBOX_PATH = "/v1/site/inbox"
 UPLOAD_PATHS = {
-    Enrolment.payload_type(): "/v1/enrolments",
-    Answer.payload_type(): "/v1/site/answers",
-    Acknowledgement.payload_type(): "/v1/site/acknowledgements",
-    KeyChange.payload_type(): "/v1/site/keys",
+    Enrolment.KIND: "/v1/enrolments",
+    Answer.KIND: "/v1/site/answers",
+    Acknowledgement.KIND: "/v1/site/acknowledgements",
+    KeyChange.KIND: "/v1/site/keys",
 }
 
 
@@ -50,21 +50,46 @@ class Invitation(Message):
             ) from None
 
 
-class Plan(Document):
-    """A study once frozen. The digest of its envelope is the study's hash."""
+class PlanHeader(Document):
+    """The part of a plan that every release can read, whatever its format."""
+
+    model_config = ConfigDict(extra="ignore")
 
     KIND = "plan"
 
+    format: int = 2
     id: StudyId
-    study: Study
+    name: Name
+    asked_by: Name | None = None
+    """Whose token created the study. Format 1 does not say."""
     roster: dict[Name, PublicKey] = Field(max_length=limits.SITES)
     """A site signs its answers with the key that it had here, even after it has rotated."""
+    requires: tuple[Name, ...] = ()
+    """The features that an agent needs to run the study."""
+
+    @classmethod
+    def upgraded(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"name": fields["study"]["name"]}
+
+    @classmethod
+    def of(cls, plan: Envelope) -> "PlanHeader":
+        return PlanHeader.read(plan.payload, min(format_of(plan.payload), cls.newest_format()))
+
+
+class Plan(PlanHeader):
+    """A study once frozen. The digest of its envelope is the study's hash."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    study: Study
     seed: int
     created_at: AwareDatetime
 
 
 class Task(Document):
     """The request of one round."""
+
+    model_config = ConfigDict(extra="ignore")
 
     KIND = "task"
 
@@ -77,6 +102,8 @@ class Task(Document):
 
 class Receipt(Document):
     """Proof that the coordinator accepted an answer while its round was open."""
+
+    model_config = ConfigDict(extra="ignore")
 
     KIND = "receipt"
 
@@ -97,6 +124,8 @@ class Bundle(Message):
 
 
 class Delivery(Message):
+    model_config = ConfigDict(extra="ignore")
+
     site_copy: Envelope
     bundle: Bundle | None = None
     """Only where the study shares estimates."""
@@ -104,6 +133,8 @@ class Delivery(Message):
 
 class Inbox(Message):
     """All that awaits one site. Tasks and site copies are signed by the newest of `keys`."""
+
+    model_config = ConfigDict(extra="ignore")
 
     format: Literal[1] = 1
     keys: tuple[Envelope, ...]

@@ -6,7 +6,7 @@ from functools import partial
 
 from rifl.errors import InputError, RiflError
 from rifl.wire import keys
-from rifl_agent.storage.site import Site
+from rifl_agent.storage.site import Site, is_private
 from rifl_agent.sync.connection import Connection
 
 
@@ -20,6 +20,7 @@ class Finding:
 def examine(site: Site) -> Iterator[Finding]:
     checks: dict[str, Callable[[Site], str]] = {
         "settings": _settings,
+        "folder": _folder,
         "data": _data,
         "ledger": lambda site: f"{site.ledger.verify()[0]} entries, unbroken",
         "key": lambda site: f'"{site.identity.site}" holds {site.key().public[:16]}',
@@ -37,7 +38,15 @@ def _finding(name: str, check: Callable[[], str]) -> Finding:
 
 def _settings(site: Site) -> str:
     policy = site.config.policy
-    return f"permits {', '.join(policy.analyses) or 'nothing'}; {len(policy.approve)} standing rule(s)"
+    permitted, answers = ", ".join(policy.analyses) or "nothing", "EXACT" if policy.exact else "protected"
+    return f"permits {permitted}; {answers} answers; {len(policy.approve)} standing rule(s)"
+
+
+def _folder(site: Site) -> str:
+    for path in (site.folder, site.folder / "site.toml", site.folder / "site.sqlite"):
+        if not is_private(path):
+            raise InputError(f"Other users can open {path}. As its owner, run `chmod go= {path}`.")
+    return "only its owner can open it"
 
 
 def _data(site: Site) -> str:

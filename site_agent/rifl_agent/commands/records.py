@@ -7,9 +7,7 @@ import typer
 
 from rifl.cli.terminal import AsJson, Commands, Report, print_json, print_table, say, show_result
 from rifl.errors import InputError
-
-FOLDER = typer.Option("--dir", envvar="RIFL_AGENT_DIR", help="The site's folder.")
-Folder = Annotated[Path, FOLDER]
+from rifl_agent.commands.options import Folder
 
 ledger = Commands("What has left, what arrived, and who decided.")
 
@@ -50,7 +48,7 @@ def result(
                 if not (entries := site.ledger.find(kind, copy.study)):
                     raise InputError(f"This site received no {kind} for that study. Leave out --{kind}.")
                 path.write_bytes(entries[-1].body)
-    show_result(Result.of(copy.findings), as_json=as_json, report=report, digest=copy.result)
+    show_result(Result.of(copy.findings, copy.result), as_json=as_json, report=report)
 
 
 @ledger.command("list")

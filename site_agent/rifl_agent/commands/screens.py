@@ -1,72 +1,97 @@
 """What a person at the site sees before anything leaves. None of it is sent."""
 
 import json
+from collections.abc import Sequence
 
 import typer
 
-from rifl.analyses.steps import analysis_of
+from rifl.analyses.table import kind_of, words_of
 from rifl.cli.terminal import print_table, say
-from rifl.results.findings import REASONS
-from rifl.wire.outbound import Note, RegressionSummary
+from rifl.disclosure.refusals import DATA_FAULTS, REASONS
+from rifl.disclosure.rules import exact_parts
+from rifl.disclosure.summaries import RegressionSummary
+from rifl.study.study import Study
+from rifl.text import listing
+from rifl.wire.outbound import Note
 from rifl_agent.data.checks import HEADINGS
 from rifl_agent.release.drafting import Draft
-from rifl_agent.release.gate import Proposal
+from rifl_agent.release.gate import Preview
+from rifl_agent.storage.policy import Policy
 from rifl_agent.storage.site import Request
 
 
-def show_request(request: Request, site: str) -> None:
+def show_request(request: Request, site: str, policy: Policy) -> None:
     plan, study = request.plan, request.plan.study
-    peers = analysis_of(study).seen_by_peers(study)
+    peers = " ".join(dict.fromkeys(words_of(a.kind).seen_by_peers(a) for a in study.analyses)).strip()
     if study.share_estimates:
         peers = f"Every site will receive this site's whole answer and its standing. {peers}"
     role = ", with this site as the target population" if site == study.target_site else ""
+    kinds = [f"{analysis.kind} ({analysis.model.family}){role}" for analysis in study.analyses]
+    if len(kinds) > 1:
+        kinds = [f"{analysis.name}: {kind}" for analysis, kind in zip(study.analyses, kinds, strict=True)]
     facts = {
         "Study": study.name,
+        "Asked by": plan.asked_by,
         "Description": study.description,
         "Id": plan.id,
         "Hash": request.study_hash,
-        "Analysis": f"{study.analysis.kind} ({study.model.family}){role}",
+        "Analysis" if len(kinds) == 1 else "Analyses": "\n".join(kinds),
         "Data set": study.dataset,
-        "Columns read": _some(study.columns_at(site)),
-        "Sites": _some(tuple(plan.roster)),
+        "Columns read": listing(study.columns_at(site), 60),
+        "Sites": listing(tuple(plan.roster), 60),
+        "Protection": _protection(study, policy),
         "Other sites see": peers or "Only the consortium's intervals; not this site's estimates or standing.",
         "Reply by": f"{request.task.deadline:%Y-%m-%d %H:%M %Z} (round {request.task.round})",
     }
     print_table(["Request", ""], [(label, text) for label, text in facts.items() if text])
     say("The study in full:")
-    _show_json(
-        study.model_dump(mode="json", exclude_defaults=True)
-        | {"analysis": study.analysis.model_dump(mode="json")}
-    )
+    _show_json(study.model_dump(mode="json", exclude_defaults=True))
 
 
-def show_proposal(proposal: Proposal) -> None:
-    show_draft(proposal.draft)
-    say("The exact message that would leave, signed:")
-    _show_json(proposal.answer.model_dump(mode="json", by_alias=True))
-    if proposal.answer.note:
+def _protection(study: Study, policy: Policy) -> str:
+    if policy.exact:
+        return "NONE: this site's policy is to send exact numbers. Two such answers can describe one patient."
+    exact = exact_parts(kind for a in study.analyses for kind in kind_of(a.kind).messages(a))
+    if not exact:
+        return "Every number carries noise as large as one patient's influence on it."
+    return f"Numbers carry noise as large as one patient's influence. These are EXACT: {'; '.join(exact)}."
+
+
+def show_preview(preview: Preview, request: Request, policy: Policy) -> None:
+    show_drafts(preview.drafts)
+    say("The message that would leave, signed:")
+    _show_json(json.loads(preview.answer.to_bytes()))
+    if preview.answer.note:
         say("Its note, which goes on to other sites, holds:")
-        _show_json(proposal.answer.note.unverified(Note).model_dump(mode="json"))
-    if proposal.hold:
-        say(f"HELD: {proposal.hold} Together, the two releases could describe those patients.")
+        _show_json(preview.answer.note.unverified(Note).model_dump(mode="json"))
+    say(
+        f"Earlier releases about the same outcome and nearly the same patients: {preview.tally.earlier}. "
+        f"A person must look after every {policy.similar_releases}."
+    )
+    if hold := preview.tally.hold or request.hold:
+        say(f"HELD: {hold}")
 
 
-def show_draft(draft: Draft, *, explain: bool = True) -> None:
-    if draft.cohort:
-        print_table(HEADINGS, draft.cohort.checks.rows())
-    if draft.refusal:
-        say(f"This site would decline with the code {draft.refusal}. {draft.detail if explain else ''}")
-    elif draft.release and isinstance(summary := draft.release.summary, RegressionSummary):
-        fitted = [
-            (term, f"{summary.coef[j]:.4g}", f"{summary.cov[j][j] ** 0.5:.3g}", "")
-            for j, term in enumerate(summary.terms)
-        ]
-        withheld = [(term, "", "", REASONS[reason]) for term, reason in summary.omitted.items()]
-        print_table(["Term", "Coefficient", "Standard error", "Withheld"], fitted + withheld)
+def show_drafts(drafts: Sequence[Draft], *, explain_faults: bool = True) -> None:
+    for draft in drafts:
+        if len(drafts) > 1:
+            say(f"Analysis: {draft.analysis.name}")
+        if draft.checks:
+            print_table(HEADINGS, draft.checks.rows())
+        if refusal := draft.reply.refusal:
+            detail = draft.detail if explain_faults or refusal not in DATA_FAULTS else ""
+            say(f"This site would decline with the code {refusal}. {detail}")
+        elif isinstance(summary := draft.reply.summary, RegressionSummary):
+            fitted = [
+                (term, f"{summary.coef[j]:.4g}", f"{summary.cov[j][j] ** 0.5:.3g}", "")
+                for j, term in enumerate(summary.terms)
+            ]
+            withheld = [(term, "", "", REASONS[reason]) for term, reason in summary.omitted.items()]
+            print_table(["Term", "Coefficient", "Standard error", "Withheld"], fitted + withheld)
 
 
-def show_release(fields: dict[str, object]) -> None:
-    say("What would leave:")
+def show_release(fields: dict[str, object], *, exact: bool) -> None:
+    say("Without protection, for this screen only:" if exact else "What would leave:")
     _show_json(fields)
 
 
@@ -74,7 +99,3 @@ def _show_json(fields: dict[str, object]) -> None:
     for name, value in fields.items():
         say(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
     typer.echo()
-
-
-def _some(names: tuple[str, ...], most: int = 60) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

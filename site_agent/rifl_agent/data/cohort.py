@@ -1,26 +1,30 @@
-"""From a study and a site's source to the rows that it fits, and what may be said about them."""
+"""From a site's table to the sample that one analysis fits, and what may be said about it."""
 
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import islice
 
 import numpy as np
 
-from rifl.analyses.steps import Minimums
-from rifl.arrays import Ints
-from rifl.errors import FitError, InputError
+from rifl import limits
+from rifl.arrays import Bools, Ints
+from rifl.disclosure.description import describe, patient_flow
+from rifl.disclosure.keys import Contents, Identities, noise_keys
+from rifl.disclosure.noise import Noise
+from rifl.disclosure.protection import Protection
+from rifl.disclosure.summaries import Baseline, Flow
 from rifl.models.sample import Sample
-from rifl.study.study import Study
-from rifl.tables.read import read_query, read_table
-from rifl.tables.request import fold, local_names
+from rifl.pipeline.design import sample_of
+from rifl.pipeline.steps import STEPS
+from rifl.study.analysis import Analysis
+from rifl.study.covariates.covariate import Covariate
+from rifl.study.model import Model
 from rifl.tables.table import Table
-from rifl.wire.outbound import Baseline, Flow
 from rifl_agent.data.checks import Checks
-from rifl_agent.data.description import baseline_table, patient_flow
-from rifl_agent.data.design import Response, design_matrix, read_covariate, read_response
-from rifl_agent.data.patients import Keys, Patients
+from rifl_agent.data.patients import Patients
 from rifl_agent.data.selection import Selection
 from rifl_agent.data.source import Source
+from rifl_agent.storage.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -28,88 +32,110 @@ class Cohort:
     """Only `flow` and `baseline` may leave the site."""
 
     sample: Sample
+    protection: Protection
+    question: str  # equal for the same question of the same data
     flow: Flow
     baseline: tuple[Baseline, ...]
-    members: Keys  # sorted: one for each identifier, or else for each row
-    basis: str  # equal for two cohorts when their members can be compared
-    outcome: str  # the local column, folded; empty at a target site
     checks: Checks
 
 
-def prepare(study: Study, site: str, source: Source, folder: Path, minimums: Minimums) -> Cohort:
-    """Raises `FitError`, whose message may quote a cell and must stay at the site."""
-    _protect_identifier(study, site, source)
-    try:
-        rows = Selection(_read(study, site, source, folder), source, study.criteria_at(site))
-        few = not rows.eligible.all() and np.count_nonzero(rows.eligible) < minimums.patients
-        try:
-            return _assemble(study, site, rows, least=max(minimums.term_support, minimums.cell))
-        except FitError as error:
-            # Whether so few patients' values are at fault would itself describe them.
-            raise FitError("too_few_patients" if few else error.reason, str(error)) from None
-    except InputError as error:
-        raise FitError("bad_data", str(error)) from None
+@dataclass(frozen=True)
+class SiteData:
+    """A site's table, read once for all of a study's analyses."""
+
+    table: Table
+    source: Source
+    physical: Mapping[str, str]
+    identified: Ints | None
 
 
-def _protect_identifier(study: Study, site: str, source: Source) -> None:
-    if source.identifier is not None:
-        used = [study.model.outcome.column, *(covariate.column for covariate in study.covariates_at(site))]
-        used += [criterion.column for criterion in study.criteria_at(site)]
-        if fold(source.identifier) in map(fold, local_names(used, source).values()):
-            raise FitError(
-                "not_permitted", "The study selects or models patients by the `identifier` column."
-            )
-
-
-def _read(study: Study, site: str, source: Source, folder: Path) -> Table:
-    numbers, text = study.numbers_and_text_at(site)
-    if source.identifier is not None:
-        text = (*text, source.identifier)
-    digest = source.identifier is None
-    if source.path is not None:
-        return read_table(folder / source.path, numbers=numbers, text=text, settings=source, digest=digest)
-    url = source.url or os.environ.get(source.url_env or "")
-    if not url:
-        raise InputError(f"The environment variable {source.url_env} is not set. Set it to the database URL.")
-    query = source.query or ""
-    return read_query(url, query, folder, numbers=numbers, text=text, settings=source, digest=digest)
-
-
-def _assemble(study: Study, site: str, rows: Selection, least: int) -> Cohort:
-    model, covariates, table, source = study.model, study.covariates_at(site), rows.table, rows.source
-    columns = {covariate.label: read_covariate(rows, covariate) for covariate in covariates}
-    response, groups = Response(y=np.zeros(len(table.lines))), {}
-    if site != study.target_site:
-        response = read_response(rows, model)
-        groups = {role: rows.group(column) for role, column in model.groupings.items()}
-    table.numbers.clear()
-    kept = rows.finish()
+def prepare(
+    analysis: Analysis,
+    site: str,
+    data: SiteData,
+    policy: Policy,
+    secret: Noise,
+    seed: int,
+    *,
+    last: bool = False,
+) -> Cohort:
+    """Raises errors whose message may quote a cell, and must stay at the site. The `last` frees the table."""
+    model, is_source = analysis.model_at(site), site != analysis.target_site
+    selection = Selection(data.table, data.source, data.physical, Noise() if policy.exact else secret)
+    rows, identities = selection.rows, _read(analysis, site, selection)
+    if last:
+        data.table.numbers.clear()
 
     # Start-stop rows may name their patient as a cluster.
-    named = groups.get("patient", groups.get("cluster") if response.entry is not None else None)
-    patients = Patients(table, source.identifier, named)
-    members = patients.keys(kept)
-    if patients.by_identifier and patients.count(kept) < np.count_nonzero(kept):
-        groups["patient"] = patients.first_row  # so that the site's minimums count people
+    named = rows.roles.get("patient", rows.roles.get("cluster") if "entry" in rows.roles else None)
+    patients = Patients(len(rows.kept), data.identified, named)
+    screened, eligible = patients.count(np.ones_like(rows.kept)), patients.count(rows.kept)
+    for step in STEPS:
+        step(rows, model)
+    analysed = patients.count(rows.kept)
+    if patients.by_identifier and analysed < np.count_nonzero(rows.kept):
+        rows.roles["patient"] = patients.first_row  # so that minimums and noise go by people
+
+    selection.checksums.add("rows kept", rows.kept)
+    contents = Contents(len(rows.kept), screened, selection.checksums.joint())
+    keys = noise_keys(analysis, site, identities, contents, secret, seed)
+    noise = Noise() if policy.exact else keys
+    minimums = policy.minimums.blurred(noise, len(analysis.model.terms))
+    protection = Protection(minimums, noise, identities.outcome, identities.covariates)
+
+    can_exclude = analysis.criteria_at(site) or rows.roles.keys() & {"entry", "weights"}
     flow = patient_flow(
-        patients.count(np.ones_like(kept)), patients.count(rows.eligible), patients.count(kept), least
+        screened - eligible if can_exclude else None, eligible - analysed, analysed, protection
     )
-    baseline = baseline_table(covariates, columns, response.y, patients.once(kept), least)
-
-    for covariate in covariates:
-        if categories := covariate.categories:
-            rows.tally(covariate.label, categories, columns[covariate.label])
-    if model.is_binary and site != study.target_site:
-        rows.tally(model.outcome.column, model.outcome.values, response.y)
-
-    terms = [term for term in model.terms if all(factor.label in columns for factor, _ in term.factors)]
-    parts = {name: part[kept].astype(float) for name, part in response._asdict().items() if part is not None}
-    parts |= {role: _renumbered(codes[kept]) for role, codes in groups.items()}
-    sample = Sample(x=design_matrix(terms, columns, kept), **parts)
-    (outcome,) = local_names([model.outcome.column], source).values()
-    outcome = "" if site == study.target_site else fold(outcome)
-    return Cohort(sample, flow, baseline, members, patients.basis, outcome, rows.checks)
+    baseline = _table_one(model, selection, patients.once(rows.kept), protection) if analysed > 1 else ()
+    for covariate in model.covariates:
+        if covariate.categories:
+            selection.tally(covariate.label, covariate.categories, rows.covariates[covariate.label])
+    if is_source and model.outcome.categories:
+        selection.tally(model.outcome.column, model.outcome.categories, rows.roles["y"])
+    question = keys.about("question").keys[-1].hex()
+    return Cohort(sample_of(rows, model.terms), protection, question, flow, baseline, selection.checks)
 
 
-def _renumbered(codes: Ints) -> Ints:
-    return np.asarray((np.cumsum(np.bincount(codes) > 0) - 1)[codes])
+def _read(analysis: Analysis, site: str, selection: Selection) -> Identities:
+    """Fill in the selection's rows."""
+    model, rows, identities = analysis.model_at(site), selection.rows, Identities()
+    for criterion in analysis.criteria_at(site):
+        selection.apply(criterion)
+        identities.criteria.append(selection.identify(criterion.definition))
+    for covariate in model.covariates:
+        rows.covariates[covariate.label] = covariate.read(selection)
+        identities.covariates[covariate.label] = selection.identify([covariate.KIND, covariate.definition])
+    if site == analysis.target_site:
+        rows.roles["y"] = np.zeros(len(rows.kept))
+        return identities
+
+    response = model.outcome.read(selection)._asdict()
+    rows.roles |= {role: values for role, values in response.items() if values is not None}
+    identities.outcome = selection.identify([model.outcome.KIND, model.outcome.definition])
+    if model.offset:
+        rows.roles["offset"] = model.offset.transformed(selection, selection.number(model.offset.column))
+        identities.roles["offset"] = selection.identify(model.offset.definition)
+    if model.weights:
+        weights = rows.roles["weights"] = selection.number(model.weights)
+        selection.refuse(weights < 0, weights, model.weights, "is a negative weight. Correct the cell.")
+        selection.exclude(weights == 0, f"{model.weights} is zero")
+        identities.roles["weights"] = selection.identify(None)
+    for role, column in model.groupings.items():
+        rows.roles[role] = selection.group(column)
+        identities.roles[role] = selection.identify(None)
+    return identities
+
+
+def _table_one(
+    model: Model, selection: Selection, once: Bools, protection: Protection
+) -> tuple[Baseline, ...]:
+    """A column is described once, however many covariates it makes: each would be another look at it."""
+    firsts: dict[str, Covariate] = {}
+    for covariate in model.covariates:
+        firsts.setdefault(selection.physical[covariate.column], covariate)
+    rows = slice(None) if once.all() else once
+    return tuple(
+        describe(covariate, selection.rows.covariates[covariate.label][rows], protection)
+        for covariate in islice(firsts.values(), limits.TERMS)
+    )

@@ -1,53 +1,76 @@
-"""Which rows a study uses, and why each of the others is dropped."""
+"""Which rows an analysis uses, and why each of the others is dropped.
 
-from collections.abc import Sequence
-from typing import Any
+Faults are judged on the whole table. Judged on the eligible rows, a refusal would tell where a faulty row is.
+Only a criterion on the faulty column itself can set a row aside.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rifl.arrays import Bools, Floats, Ints
+from rifl.arrays import Bools, Column, Floats, Ints
+from rifl.disclosure.noise import Noise
 from rifl.errors import FitError
-from rifl.study.study import Criterion
+from rifl.pipeline.rows import Gap, Rows
+from rifl.study.criteria import Criterion
 from rifl.tables.request import shown
 from rifl.tables.table import ABSENT, UNKNOWN, Table
 from rifl_agent.data.checks import Checks, Implausible
+from rifl_agent.data.checksums import Checksums
 from rifl_agent.data.source import Source
 
 # Past this share, implausible values point to a wrong unit or a code, and the rest cannot be trusted.
 FEW_IMPLAUSIBLE = 0.05
 
-Levels = NDArray[np.int16]
-Column = NDArray[Any]  # numbers, or the indices of levels
-
 
 class Selection:
-    """Hands out whole columns, and drops the rows in which they are missing."""
+    """Hands out whole columns, as `rifl.study.variables.Columns` asks, and notes their gaps."""
 
-    def __init__(self, table: Table, source: Source, criteria: Sequence[Criterion]) -> None:
-        self.table = table
-        self.source = source
+    def __init__(self, table: Table, source: Source, physical: Mapping[str, str], noise: Noise) -> None:
+        self.table, self.source, self.physical, self._noise = table, source, physical, noise
         self.checks = Checks(read=len(table.lines))
-        self.kept = np.ones(len(table.lines), dtype=np.bool_)
-        self.eligible = self.kept.copy()
-        self._faults: list[tuple[Ints, Column, str, str, str]] = []
-        # A row whose eligibility is unknown counts as lost to missing values, unless it fails elsewhere.
-        unknown = [self._apply(criterion) for criterion in criteria]
-        for criterion, rows in zip(criteria, unknown, strict=True):
-            self._lose(rows, criterion.column)
+        self.rows = Rows({}, {}, [], np.ones(len(table.lines), np.bool_), self.checks.dropped)
+        self.checksums = Checksums(len(table.lines))
+        self._set_aside: dict[str, Bools] = {}  # by physical column
+        self._read: list[tuple[str, int]] = []
+
+    def identify(self, definition: object) -> str:
+        """What has been read since the last call, and how, in words that no choice of names can change."""
+        read, self._read = self._read, []
+        return json.dumps([definition, read], sort_keys=True)
+
+    def apply(self, criterion: Criterion) -> None:
+        """A row that cannot be judged counts as lost to missing values, unless it fails elsewhere."""
+        column = criterion.column
+        if criterion.one_of is not None:
+            found = self.table.levels(column, criterion.one_of)
+            self._refuse_misread(criterion, found)
+            fails = self._noted(column, found, found == ABSENT) == UNKNOWN
+            self._tally_criterion(column, criterion.one_of, found)
+        else:
+            values, (low, high) = self.number(column), criterion.bounds
+            fails = (values < low) | (values > high)
+        self._set_aside[self.physical[column]] = fails | self._set_aside.get(self.physical[column], False)
+        self.exclude(fails, f"{column} does not meet the inclusion criteria")
 
     def number(self, column: str, plausible: tuple[float, float] | None = None) -> Floats:
-        return self.screened(self.table.numbers[column], column, plausible)
-
-    def screened(self, values: Floats, column: str, plausible: tuple[float, float] | None) -> Floats:
-        self._lose(np.isnan(values), column)
+        values = self.table.numbers[column]
+        self._noted(column, values, np.isnan(values))
         if plausible is not None:
-            self._screen(values, column, plausible)
+            self._screen(values, column, plausible, self._judged(~np.isnan(values), column))
         return values
 
-    def level(self, column: str, levels: Sequence[str]) -> Levels:
+    def days_between(self, start: str, end: str, plausible: tuple[float, float] | None) -> Floats:
+        first, last = self.table.days([start, end])
+        days = self._noted(end, last, np.isnan(last)) - self._noted(start, first, np.isnan(first))
+        if plausible is not None:
+            self._screen(days, end, plausible, ~np.isnan(days))
+        return np.asarray(days)
+
+    def level(self, column: str, levels: Sequence[str]) -> Column:
         found = self.table.levels(column, levels)
-        if (wrong := (found == UNKNOWN) & self.eligible).any():
+        if (wrong := self._judged(found == UNKNOWN, column)).any():
             row = wrong.argmax()
             raise FitError(
                 "bad_data",
@@ -56,59 +79,60 @@ class Selection:
                 f"`codes` or `missing`. If the {self.table.origin.unit} is not data, remove it or list it in "
                 f"`skip_lines`.{self.table.origin.encoding_hint}",
             )
-        self._lose(found < 0, column)
-        return found
+        return self._noted(column, found, found < 0)
 
     def group(self, column: str) -> Ints:
         found = self.table.groups(column)
-        self._lose(found == ABSENT, column)
-        return found
+        return self._noted(column, found, found == ABSENT)
 
     def exclude(self, rows: Bools, cause: str) -> None:
-        self.eligible &= ~rows
-        self._drop(rows, cause)
+        self.rows.drop(rows, cause)
+
+    def refuse(
+        self,
+        wrong: Bools,
+        values: Column,
+        column: str,
+        cause: str,
+        reason: str = "bad_data",
+        *,
+        alone: bool = True,
+    ) -> None:
+        if not wrong.any():
+            return
+        if alone:  # an implausible value counts as missing, and is not fitted
+            wrong = self._judged(wrong, column)
+            for gap in (gap for gap in self.rows.gaps if gap.column == column):
+                wrong = wrong & ~gap.rows
+        if wrong.any():
+            row = wrong.argmax()
+            raise FitError(reason, f"{self.table.at(row, column)}: {values[row]:g} {cause}")
 
     def tally(self, name: str, levels: Sequence[str], found: Column) -> None:
-        counts = np.bincount(found[self.kept], minlength=len(levels))
+        counts = np.bincount(found[self.rows.kept], minlength=len(levels))
         self.checks.levels[name] = dict(zip(levels, counts.tolist(), strict=True))
 
-    def refuse(self, wrong: Bools, values: Column, column: str, cause: str, reason: str = "bad_data") -> None:
-        """Note values that must not be fitted. They do no harm in a row that is dropped anyway."""
-        if len(rows := np.flatnonzero(wrong & self.kept)):
-            self._faults.append((rows, values, column, cause, reason))
+    def _noted(self, column: str, values: Column, missing: Bools) -> Column:
+        physical = self.physical[column]
+        self._read.append((physical, self.checksums.add(physical, values)))
+        if missing.any():
+            self.rows.gaps.append(Gap(column, f"{column} is missing", missing))
+        return values
 
-    def finish(self) -> Bools:
-        """The rows to fit, once every column has been handed out."""
-        for rows, values, column, cause, reason in self._faults:
-            for row in rows[self.kept[rows]][:1]:
-                raise FitError(reason, f"{self.table.at(row, column)}: {values[row]:g} {cause}")
-        return self.kept
+    def _judged(self, rows: Bools, column: str) -> Bools:
+        aside = self._set_aside.get(self.physical[column])
+        return rows if aside is None else rows & ~aside
 
-    def _apply(self, criterion: Criterion) -> Bools:
-        """Exclude the rows that fail; return those that cannot be judged."""
-        column = criterion.column
-        if criterion.one_of is not None:
-            found = self.table.levels(column, criterion.one_of)
-            self._refuse_misread(criterion, found)
-            counts = np.bincount(found[found >= 0], minlength=len(criterion.one_of)).tolist()
-            self.checks.included[column] = dict(zip(criterion.one_of, counts, strict=True))
-            fails, unknown = found == UNKNOWN, found == ABSENT
-            # A value that is only coded in another way here would be excluded without a word.
-            texts, codes = self.table.text[column]
-            others = np.bincount(codes[fails], minlength=1)
-            commonest = np.argsort(-others, kind="stable")[:10].tolist()
-            self.checks.excluded[column] = {
-                shown(texts[at]): int(others[at]) for at in commonest if others[at]
-            }
-        else:
-            values = self.table.numbers[column]
-            low = -np.inf if criterion.min is None else criterion.min
-            high = np.inf if criterion.max is None else criterion.max
-            fails, unknown = (values < low) | (values > high), np.isnan(values)
-        self.exclude(fails, f"{column} does not meet the inclusion criteria")
-        return np.asarray(unknown)
+    def _tally_criterion(self, column: str, one_of: Sequence[str], found: Column) -> None:
+        counts = np.bincount(found[found >= 0], minlength=len(one_of)).tolist()
+        self.checks.included[column] = dict(zip(one_of, counts, strict=True))
+        # A value that is only coded in another way here would be excluded without a word.
+        texts, codes = self.table.text[column]
+        others = np.bincount(codes[found == UNKNOWN], minlength=1)
+        commonest = np.argsort(-others, kind="stable")[:10].tolist()
+        self.checks.excluded[column] = {shown(texts[at]): int(others[at]) for at in commonest if others[at]}
 
-    def _refuse_misread(self, criterion: Criterion, found: Levels) -> None:
+    def _refuse_misread(self, criterion: Criterion, found: Column) -> None:
         """Under a wrong encoding, rows with an accented value would be excluded without a word."""
         hint = self.table.origin.encoding_hint
         for index, value in enumerate(criterion.one_of or () if hint else ()):
@@ -119,15 +143,14 @@ class Selection:
                     "If it is right, set `encoding` to confirm it.",
                 )
 
-    def _screen(self, values: Floats, column: str, plausible: tuple[float, float]) -> None:
-        outside = ((values < plausible[0]) | (values > plausible[1])) & self.eligible
+    def _screen(self, values: Floats, column: str, plausible: tuple[float, float], judged: Bools) -> None:
+        outside = ((values < plausible[0]) | (values > plausible[1])) & judged
         if not outside.any():
             return
-        row, odd = outside.argmax(), values[outside]
+        row, odd, given = outside.argmax(), values[outside], int(np.count_nonzero(judged))
         found = Implausible(len(odd), plausible, odd.min(), odd.max(), int(self.table.lines[row]))
-        given = np.count_nonzero(self.eligible & ~np.isnan(values))
-        allowed = {"refuse": 0, "few_missing": FEW_IMPLAUSIBLE, "missing": 1}[self.source.out_of_range]
-        if found.rows > allowed * given:
+        few = self._noise.about("implausible", self._read, plausible, given).minimum(FEW_IMPLAUSIBLE * given)
+        if found.rows > {"refuse": 0, "few_missing": few, "missing": given}[self.source.out_of_range]:
             raise FitError(
                 "bad_data",
                 f"{self.table.at(row, column)}: {found.rows} of {given} values lie {found}. "
@@ -135,12 +158,4 @@ class Selection:
                 'to drop these rows, set `out_of_range = "missing"`.',
             )
         self.checks.implausible[column] = found
-        self._drop(outside, f"{column} is outside its plausible range")
-
-    def _lose(self, rows: Bools, column: str) -> None:
-        self._drop(rows, f"{column} is missing")
-
-    def _drop(self, rows: Bools, cause: str) -> None:
-        if count := int(np.count_nonzero(rows & self.kept)):
-            self.checks.dropped[cause] = self.checks.dropped.get(cause, 0) + count
-            self.kept &= ~rows
+        self.rows.gaps.append(Gap(column, f"{column} is outside its plausible range", outside))

@@ -1,11 +1,13 @@
 """One `[datasets.ALIAS]` table of a site's configuration."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from rifl.schema import Name
+from rifl.tables.request import fold, local_names
 from rifl.tables.settings import Settings
 
 
@@ -20,6 +22,10 @@ class Source(Settings):
     """The local column that identifies a patient in every export."""
     out_of_range: Literal["few_missing", "missing", "refuse"] = "few_missing"
     """What becomes of implausible values. By default a few count as missing, and more stop the fit."""
+
+    def physical(self, columns: Iterable[str]) -> dict[str, str]:
+        """The table's column behind each of a study's names, in one spelling. Every guard goes by these."""
+        return {name: fold(local) for name, local in local_names(columns, self).items()}
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:

@@ -5,9 +5,10 @@ from typing import Literal
 
 from rifl.errors import InputError
 from rifl.schema import Message
+from rifl.wire.messages import Task
 from rifl_agent.storage.site import Request, Site
 
-Standing = Literal["awaiting approval", "held", "approved", "declined"]
+Standing = Literal["upgrade needed", "awaiting approval", "held", "approved", "declined"]
 
 
 class Decision(Message):
@@ -16,15 +17,18 @@ class Decision(Message):
     by: str
     despite: str | None = None
     """The hold that the person saw and lifted."""
+    data: str | None = None
+    """Stands for the data and settings behind the answer that the person saw."""
 
 
-def decide(site: Site, request: Request, *, approved: bool, despite: str | None = None) -> None:
+def decide(
+    site: Site, request: Request, *, approved: bool, data: str | None = None, despite: str | None = None
+) -> None:
     account = f"uid {os.getuid()}" if os.name == "posix" else os.getlogin()
-    decision = Decision(approved=approved, by=account, despite=despite)
+    decision = Decision(approved=approved, by=account, despite=despite, data=data)
     with site.store.transaction():
         site.ledger.append("decided", "decision", decision.to_bytes(), request.study_hash)
-        if despite:
-            site.store.hold_task(request.study_hash, despite)  # its reason may have grown since
+        site.store.hold_task(request.study_hash, None)
 
 
 def latest_decision(site: Site, study_hash: str) -> Decision | None:
@@ -32,26 +36,28 @@ def latest_decision(site: Site, study_hash: str) -> Decision | None:
     return Decision.parse(entries[-1].body, "A stored decision") if entries else None
 
 
-def lifted(site: Site, study_hash: str, hold: str) -> bool:
-    decision = latest_decision(site, study_hash)
-    return decision is not None and decision.despite == hold
+def has_standing_rule(site: Site, request: Request) -> bool:
+    return any(rule.covers(request.plan.study, site.identity.site) for rule in site.config.policy.approve)
 
 
 def standing(site: Site, request: Request) -> Standing:
+    if request.understood is None:
+        return "upgrade needed"
     decision = latest_decision(site, request.study_hash)
     if decision and not decision.approved:
         return "declined"
-    if request.hold and not lifted(site, request.study_hash, request.hold):
+    if request.hold:
         return "held"
-    rules = site.config.policy.approve
-    if decision or any(rule.covers(request.plan.study, site.identity.site) for rule in rules):
-        return "approved"
-    return "awaiting approval"
+    return "approved" if decision or has_standing_rule(site, request) else "awaiting approval"
 
 
-def find_request(site: Site, reference: str) -> Request:
+def find_request(site: Site, reference: str, *, closed_too: bool = False) -> Request:
     """By eight or more characters of the study's id or hash."""
-    found = [r for r in site.requests() if refers_to(reference, r.plan.id, r.study_hash)]
+    requests = {request.study_hash: request for request in site.requests()}
+    for entry in site.ledger.find(Task.KIND) if closed_too else ():
+        if entry.study not in requests:
+            requests[entry.study] = Request.of(entry.envelope)
+    found = [r for r in requests.values() if refers_to(reference, r.header.id, r.study_hash)]
     if len(found) != 1:
         raise InputError(f'No one open study matches "{reference}". `rifl-agent studies` lists their hashes.')
     return found[0]

@@ -1,67 +1,169 @@
-"""From a request and the site's data to what would be released. Nothing here sends or stores."""
+"""From a round's request and the site's data to a reply to each analysis. Nothing here sends or stores."""
 
 import hashlib
+import json
 import logging
-from dataclasses import dataclass, fields, replace
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
-from rifl.analyses.steps import Release, Step, analysis_of
-from rifl.errors import FitError, UnreachableError
+from rifl.analyses.kind import SiteRound
+from rifl.analyses.table import kind_of
+from rifl.disclosure.noise import Noise
+from rifl.disclosure.refusals import Refusal
+from rifl.disclosure.summaries import Shared
+from rifl.errors import ColumnError, FitError, InputError, UnreachableError
 from rifl.models.sample import Sample
-from rifl.wire.outbound import Refusal, RegressionSummary
-from rifl_agent.data.cohort import Cohort, prepare
+from rifl.study.analysis import Analysis
+from rifl.study.study import Study
+from rifl.wire.outbound import Reply
+from rifl_agent.data.checks import Checks
+from rifl_agent.data.cohort import SiteData, prepare
+from rifl_agent.data.patients import identified_rows
+from rifl_agent.data.reading import read
+from rifl_agent.data.source import Source
+from rifl_agent.release import similar
 from rifl_agent.storage.config import Config
+from rifl_agent.storage.store import PastRelease, RoundMemory
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Draft:
-    """A release, or a refusal. `detail` is for the site's screen alone."""
+    """The reply to one analysis, and what stays at the site."""
 
-    cohort: Cohort | None = None
-    release: Release | None = None
-    refusal: Refusal | None = None
-    detail: str = ""
-    fingerprint: str = ""
+    analysis: Analysis
+    reply: Reply = field(default_factory=Reply)  # empty until it is drafted
+    shared: Shared | None = None
+    detail: str = ""  # of a refusal; it may quote a cell
+    checks: Checks | None = None
+    release: PastRelease | None = None
+    memory: RoundMemory | None = None
+
+    @contextmanager
+    def declining_on_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except UnreachableError:  # the database may be back in a moment
+            raise
+        except FitError as error:
+            self.decline(cast(Refusal, error.reason), str(error))
+        except InputError as error:
+            self.decline("bad_data", str(error))
+        except Exception as error:  # the study goes on, and the analyst learns only that the agent failed
+            where = "".join(traceback.format_tb(error.__traceback__))  # its message may quote a cell
+            log.error("The fit failed with %s.\n%s", type(error).__name__, where)
+            self.decline("internal_error", f"{type(error).__name__}: {error}")
+
+    def decline(self, refusal: Refusal, detail: str = "") -> Self:
+        self.reply, self.shared, self.detail = Reply(refusal=refusal), None, detail
+        return self
 
 
-def draft(step: Step, config: Config, folder: Path, earlier_fingerprint: str | None = None) -> Draft:
-    study, cohort = step.study, None
-    analysis = analysis_of(study)
-    try:
-        if objection := config.policy.objection(study, step.site):
+@dataclass(frozen=True)
+class Drafter:
+    """One round of one study at one site."""
+
+    study: Study
+    site: str
+    config: Config
+    folder: Path
+    secret: bytes = field(repr=False)
+    seed: int = 0
+    round: int = 1
+    notes: Mapping[str, Shared] = field(default_factory=dict)
+    earlier: RoundMemory | None = None
+
+    def drafts(self) -> list[Draft]:
+        drafts = [Draft(analysis) for analysis in self.study.analyses]
+        source = self.config.datasets.get(self.study.dataset)
+        physical = source.physical(self.study.columns_at(self.site)) if source else {}
+        for draft in drafts:
+            with draft.declining_on_faults():
+                self._require_permitted(draft.analysis, source, physical)
+        if source and (data := self._read(drafts, source, physical)):
+            pending = _pending(drafts)
+            for draft in pending:
+                with draft.declining_on_faults():
+                    self._fit(draft, data, last=draft is pending[-1])
+        return drafts
+
+    def _require_permitted(
+        self, analysis: Analysis, source: Source | None, physical: Mapping[str, str]
+    ) -> None:
+        dataset, model = self.study.dataset, analysis.model
+        if objection := self.config.policy.objection(analysis, dataset, self.site):
             raise FitError("not_permitted", f"Under [policy] in site.toml, {objection}.")
-        if study.dataset not in config.datasets:
-            raise FitError("unknown_dataset", f"site.toml has no [datasets.{study.dataset}].")
-        cohort = prepare(study, step.site, config.datasets[study.dataset], folder, step.minimums)
-        fingerprint = _fingerprint(cohort.sample) if len(analysis.schedule(study)) > 1 else ""
-        if earlier_fingerprint not in (None, fingerprint):
+        if source is None:
+            raise FitError("unknown_dataset", f"site.toml has no [datasets.{dataset}].")
+        values = {physical[use.column] for use in analysis.values_at(self.site)}
+        if source.identifier and values & {*source.physical([source.identifier]).values()}:
+            raise FitError("not_permitted", "The study reads the `identifier` column as a value.")
+        if self.site != analysis.target_site:
+            outcome = physical[model.outcome.column]
+            if twins := [c.column for c in model.covariates if physical[c.column] == outcome]:
+                raise InputError(f"Here the covariate {twins[0]} is the outcome's column. Check `columns`.")
+
+    def _read(self, drafts: Sequence[Draft], source: Source, physical: Mapping[str, str]) -> SiteData | None:
+        """A column that is absent or unreadable stops only the analyses that use it."""
+        while pending := _pending(drafts):
+            with pending[0].declining_on_faults():
+                try:
+                    uses = [use for draft in pending for use in draft.analysis.uses_at(self.site)]
+                    table = read(uses, source, self.folder)
+                    return SiteData(table, source, physical, identified_rows(table, source.identifier))
+                except ColumnError as error:
+                    users = [
+                        d
+                        for d in pending
+                        if any(u.column in error.columns for u in d.analysis.uses_at(self.site))
+                    ]
+                    for draft in users or pending:
+                        draft.decline("bad_data", str(error))
+                    continue
+            for draft in pending[1:]:  # the fault is the whole table's
+                draft.reply, draft.detail = pending[0].reply, pending[0].detail
+        return None
+
+    def _fit(self, draft: Draft, data: SiteData, *, last: bool) -> None:
+        analysis, site, policy = draft.analysis, self.site, self.config.policy
+        cohort = prepare(analysis, site, data, policy, Noise((self.secret,)), self.seed, last=last)
+        draft.checks, draft.release = (
+            cohort.checks,
+            similar.release_of(analysis, site, cohort.question, data.physical),
+        )
+        fingerprint = _fingerprint(cohort.sample) if len(analysis.schedule) > 1 else ""
+        if self.earlier and self.earlier.fingerprint != fingerprint:
             raise FitError("data_changed", "The data changed after the study's first round.")
-        release = analysis.answer(step, cohort.sample)
-        if study.model.family == "gaussian" and study.model.variance == "model" and _withholds(release):
-            # That covariance gives the moments of all but a rare level's patients; subtraction gives theirs.
-            cohort = replace(cohort, baseline=())
-        return Draft(cohort, release, fingerprint=fingerprint)
-    except UnreachableError:  # the database may be back in a moment
-        raise
-    except FitError as error:
-        return Draft(cohort, refusal=cast(Refusal, error.reason), detail=str(error))
-    except Exception as error:  # the study goes on, and the analyst learns only that the agent failed
-        log.exception("The fit failed.")
-        return Draft(cohort, refusal="internal_error", detail=f"{type(error).__name__}: {error}")
+        memory = json.loads(self.earlier.memory) if self.earlier else {}
+        request = SiteRound(analysis, site, self.round, self.seed, cohort.protection, self.notes, memory)
+        release = kind_of(analysis.kind).answer(request, cohort.sample)
+        first = self.earlier is None
+        draft.shared = release.shared
+        draft.reply = Reply(
+            summary=release.summary,
+            protected=not policy.exact,
+            flow=cohort.flow if first else None,
+            baseline=cohort.baseline if first else (),
+        )
+        if fingerprint:
+            kept = {key: [float(value) for value in values] for key, values in release.memory.items()}
+            draft.memory = RoundMemory(fingerprint, json.dumps(kept))
 
 
-def _withholds(release: Release) -> bool:
-    return isinstance(release.summary, RegressionSummary) and bool(release.summary.omitted)
+def _pending(drafts: Sequence[Draft]) -> list[Draft]:
+    return [draft for draft in drafts if not draft.reply.refusal]
 
 
 def _fingerprint(sample: Sample) -> str:
     digest = hashlib.sha256()
-    for field in fields(sample):
-        if (values := getattr(sample, field.name)) is not None:
+    for part in fields(sample):
+        if (values := getattr(sample, part.name)) is not None:
             digest.update(np.ravel(values, order="K").data)
     return digest.hexdigest()

@@ -1,108 +1,82 @@
 """The one way out. Every document that leaves is made here and written to the ledger first.
 
-`rifl.wire.outbound` lists what the documents can hold.
+`rifl.wire.outbound` lists the documents, and `rifl.disclosure.summaries` the numbers in them.
 """
 
+import hashlib
 import json
 import logging
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from rifl.analyses import disclosure, rounds
-from rifl.analyses.steps import Step
+from rifl import rounds
+from rifl.disclosure.rules import rules_of
 from rifl.errors import InputError
 from rifl.wire import keys
 from rifl.wire.documents import Document
 from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Note
-from rifl_agent.release import approval, differencing
-from rifl_agent.release.drafting import Draft, draft
+from rifl_agent.release import approval, similar
+from rifl_agent.release.drafting import Draft, Drafter
 from rifl_agent.storage.ledger import Entry
 from rifl_agent.storage.site import Request, Site
-from rifl_agent.storage.store import ReleasedCohort
+from rifl_agent.storage.store import PastRelease
 
 log = logging.getLogger(__name__)
 
 
+CHANGED = "The data, or the site's settings, have changed since a person approved the answer."
+_MENDABLE = ("bad_data", "unknown_dataset")
+
+
 @dataclass(frozen=True)
-class Proposal:
-    """The answer that would leave, and the reason to hold it, if there is one."""
+class Preview:
+    """The answer that would leave, and what a person needs to judge it."""
 
     answer: Answer
-    draft: Draft
-    cohort: ReleasedCohort | None = None
-    hold: str | None = None
+    drafts: Sequence[Draft]
+    tally: similar.Tally
+    data: str  # what an approval binds
 
 
 def answer(site: Site, request: Request) -> None:
     """Answer a round, once, if the site has decided to."""
-    standing = approval.standing(site, request)
-    if standing in ("awaiting approval", "held"):
+    standing, name, study = approval.standing(site, request), request.header.name, request.study_hash
+    if standing not in ("approved", "declined"):
         return
-    drafted = _draft(site, request) if standing == "approved" else Draft(refusal="not_approved")
-    name = request.plan.study.name
+    if standing == "approved":
+        drafts = _drafts(site, request)
+    else:
+        drafts = [Draft(analysis).decline("not_approved") for analysis in request.plan.study.analyses]
     # A person approved data that were in order, so they should mend this rather than lose the round.
-    mendable = drafted.refusal in ("bad_data", "unknown_dataset")
-    if mendable and approval.latest_decision(site, request.study_hash):
-        raise InputError(f'Cannot answer "{name}": {drafted.detail} Mend that, or `rifl-agent decline`.')
+    if all(draft.reply.refusal in _MENDABLE for draft in drafts) and approval.latest_decision(site, study):
+        raise InputError(
+            f'Cannot answer "{name}": the data do not suit it. {_see(request)} Mend that, or decline.'
+        )
     with site.store.transaction():
-        already = site.ledger.find(Answer.KIND, request.study_hash, request.task.round)
+        already = site.ledger.find(Answer.KIND, study, request.task.round)
         if already or approval.standing(site, request) != standing:  # another process acted during the fit
             return
-        proposal = propose(site, request, drafted)
-        if proposal.hold and not approval.lifted(site, request.study_hash, proposal.hold):
-            site.store.hold_task(request.study_hash, proposal.hold)
-            log.warning('Holding "%s" for `rifl-agent approve`. %s', name, proposal.hold)
+        ready = _preview(site, request, drafts)
+        if standing == "approved" and (hold := _hold(site, request, ready)):
+            site.store.hold_task(study, hold)
+            log.warning('Holding "%s" for `rifl-agent approve`. %s', name, hold)
             return
-        if proposal.cohort:
-            site.store.keep_cohort(proposal.cohort)
-        site.store.queue(_record(site, proposal.answer, _study_key(site, request)))
-        site.store.finish_task(request.study_hash)
-    if drafted.refusal:
-        log.warning('Declined "%s" (%s). %s', name, drafted.refusal, drafted.detail)
-    else:
+        _remember(site, request, ready)
+        site.store.queue(_record(site, ready.answer, _study_key(site, request)))
+        site.store.finish_task(study)
+    for draft in drafts:
+        if draft.reply.refusal:
+            log.warning('Declined "%s" (%s). %s', draft.analysis.name, draft.reply.refusal, _see(request))
+    if not ready.answer.refusal:
         log.info('Answered round %d of "%s".', request.task.round, name)
 
 
-def preview(site: Site, request: Request) -> Proposal:
-    return propose(site, request, _draft(site, request))
+def preview(site: Site, request: Request) -> Preview:
+    return _preview(site, request, _drafts(site, request))
 
 
-def propose(site: Site, request: Request, drafted: Draft) -> Proposal:
-    study, round, name = request.study_hash, request.task.round, site.identity.site
-    release, cohort = drafted.release, drafted.cohort
-    if release is None or cohort is None:
-        return Proposal(Answer(study=study, round=round, site=name, refusal=drafted.refusal), drafted)
-
-    spec, config = request.plan.study, site.config
-    record = ReleasedCohort(
-        study=study,
-        name=spec.name,
-        dataset=spec.dataset,
-        outcome=cohort.outcome,
-        family=spec.model.family,
-        criteria=json.dumps([criterion.model_dump(exclude_none=True) for criterion in spec.include]),
-        patients=disclosure.patients(cohort.sample),
-        basis=cohort.basis,
-        members=cohort.members.astype("<u8").tobytes(),
-        fingerprint=drafted.fingerprint,
-        memory=json.dumps(
-            {key: [float(value) for value in values] for key, values in release.memory.items()}
-        ),
-    )
-    first = site.store.cohort(study) is None
-    near = list(differencing.neighbours(record, site.store, config.policy.min_difference)) if first else []
-    hold = " ".join(neighbour.reason for neighbour in near if neighbour.revealing) or None
-    described = first and not near  # two descriptions of nearly the same patients give away the rest
-    note = release.shared and Note(study=study, round=round, site=name, content=release.shared)
-    message = Answer(
-        study=study,
-        round=round,
-        site=name,
-        summary=release.summary,
-        flow=cohort.flow if described else None,
-        baseline=cohort.baseline if described else (),
-        note=keys.sign(note, _study_key(site, request)) if note else None,
-    )
-    return Proposal(message, drafted, record, hold)
+def approve(site: Site, request: Request, seen: Preview) -> None:
+    approval.decide(site, request, approved=True, data=seen.data, despite=seen.tally.hold)
 
 
 def enrolment(site: Site, secret: str) -> Entry:
@@ -132,27 +106,83 @@ def acknowledge(site: Site, study_hash: str) -> None:
         site.store.queue(_record(site, Acknowledgement(study=study_hash, site=site.identity.site), key))
 
 
-def _draft(site: Site, request: Request) -> Draft:
-    plan, round, config = request.plan, request.task.round, site.config
-    earlier = site.store.cohort(request.study_hash)
-    if not rounds.may_answer(plan.study, site.identity.site, round, _contributions(site, request)):
-        return Draft(refusal="invalid_request", detail="The study's schedule does not ask this site now.")
-    notes = (rounds.open_note(note, plan, request.study_hash, round - 1) for note in request.task.notes)
-    step = Step(
-        study=plan.study,
-        site=site.identity.site,
-        round=round,
-        seed=plan.seed,
-        minimums=config.policy.minimums,
-        notes={note.site: note.content for note in notes},
-        memory=json.loads(earlier.memory) if earlier else {},
+def _drafts(site: Site, request: Request) -> list[Draft]:
+    plan, round, name, study = request.plan, request.task.round, site.identity.site, request.study_hash
+    contributions = _contributions(site, request)
+    if not rounds.may_answer(plan.study, name, round, contributions):
+        detail = "The study's schedule does not ask this site now."
+        return [Draft(analysis).decline("invalid_request", detail) for analysis in plan.study.analyses]
+    notes = (rounds.open_note(note, plan, study, round - 1) for note in request.task.notes)
+    received = {note.site: note.content for note in notes}
+    earlier = site.store.memory(study) if contributions else None
+    drafter = Drafter(
+        plan.study, name, site.config, site.folder, site.noise_secret(), plan.seed, round, received, earlier
     )
-    return draft(step, config, site.folder, earlier.fingerprint if earlier else None)
+    return drafter.drafts()
+
+
+def _preview(site: Site, request: Request, drafts: Sequence[Draft]) -> Preview:
+    study, round, name, policy = (
+        request.study_hash,
+        request.task.round,
+        site.identity.site,
+        site.config.policy,
+    )
+    for draft in drafts:
+        for part in filter(
+            None, (draft.reply.summary, draft.reply.flow, *draft.reply.baseline, draft.shared)
+        ):
+            rules_of(type(part))  # raises unless each of its fields declares one
+    note = drafts[0].shared and Note(study=study, round=round, site=name, content=drafts[0].shared)
+    message = Answer(
+        study=study,
+        round=round,
+        site=name,
+        replies=tuple(draft.reply for draft in drafts),
+        note=keys.sign(note, _study_key(site, request)) if note else None,
+    )
+    tally = similar.tally(_releases(site, request, drafts), site.store.releases(), policy.similar_releases)
+    if policy.exact:  # there is no noise to wear down
+        tally = replace(tally, hold=None, counted=())
+    seen = [
+        policy.exact,
+        *((draft.release and draft.release.question, draft.reply.refusal) for draft in drafts),
+    ]
+    return Preview(message, drafts, tally, hashlib.sha256(json.dumps(seen).encode()).hexdigest())
+
+
+def _hold(site: Site, request: Request, ready: Preview) -> str | None:
+    """Later rounds run on the first one's data, or not at all."""
+    if _contributions(site, request):
+        return None
+    decision = approval.latest_decision(site, request.study_hash)
+    if decision and decision.data == ready.data:
+        return None if decision.despite else ready.tally.hold
+    return ready.tally.hold if approval.has_standing_rule(site, request) else CHANGED
+
+
+def _remember(site: Site, request: Request, ready: Preview) -> None:
+    known = {release.question for release in site.store.releases()}
+    site.store.keep_releases(r for r in _releases(site, request, ready.drafts) if r.question not in known)
+    site.store.keep_releases(release._replace(reviewed=True) for release in ready.tally.counted)
+    if memory := ready.drafts[0].memory:
+        site.store.keep_memory(request.study_hash, memory)
+
+
+def _releases(site: Site, request: Request, drafts: Sequence[Draft]) -> list[PastRelease]:
+    """A study counts in the first round that the site answers. Refusals count too: they are blurred."""
+    return [] if _contributions(site, request) else [draft.release for draft in drafts if draft.release]
 
 
 def _contributions(site: Site, request: Request) -> set[int]:
     entries = site.ledger.find(Answer.KIND, request.study_hash)
-    return {entry.round for entry in entries if entry.envelope.unverified(Answer).summary}
+    earlier = (entry for entry in entries if entry.round < request.task.round)
+    return {entry.round for entry in earlier if not entry.envelope.unverified(Answer).refusal}
+
+
+def _see(request: Request) -> str:
+    """The cause may quote a cell, so it stays out of the log."""
+    return f"`rifl-agent show {request.study_hash[:12]}` says why."
 
 
 def _study_key(site: Site, request: Request) -> keys.Key:

@@ -1,15 +1,22 @@
 """A site's folder: site.toml, private keys, and the store."""
 
 import os
+import secrets
+import stat
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from rifl.disclosure.noise import NOISE_SECRET
 from rifl.errors import InputError
 from rifl.files import write_private
+from rifl.study.features import FEATURES
+from rifl.text import listing
 from rifl.wire.documents import Envelope
 from rifl.wire.keys import Key
-from rifl.wire.messages import Plan, Task
+from rifl.wire.messages import Plan, PlanHeader, Task
 from rifl_agent.storage.config import Config, template
 from rifl_agent.storage.store import Identity, Store
 
@@ -19,13 +26,34 @@ class Request:
     """An open round, as the site sees it."""
 
     task: Task
-    plan: Plan
+    header: PlanHeader
     hold: str | None = None
 
     @classmethod
     def of(cls, envelope: Envelope, hold: str | None = None) -> Self:
         task = envelope.unverified(Task)
-        return cls(task, task.plan.unverified(Plan), hold)
+        return cls(task, PlanHeader.of(task.plan), hold)
+
+    @cached_property
+    def understood(self) -> Plan | None:
+        """None unless this agent knows every feature and field of the study."""
+        with suppress(InputError):
+            if FEATURES.issuperset(self.header.requires):
+                return self.task.plan.unverified(Plan)
+        return None
+
+    @property
+    def plan(self) -> Plan:
+        if self.understood is None:
+            raise InputError(
+                f'"{self.header.name}" needs {self.shortfall}. Upgrade rifl-agent; it will then run.'
+            )
+        return self.understood
+
+    @property
+    def shortfall(self) -> str:
+        lacking = sorted(set(self.header.requires) - FEATURES)
+        return f"a newer agent, for {listing(lacking)}" if lacking else "a newer agent"
 
     @property
     def study_hash(self) -> str:
@@ -37,6 +65,8 @@ class Site:
         if not (folder / "site.toml").exists():
             raise InputError(f"{folder} is not a site's folder. Give --dir, or run `rifl-agent enrol` first.")
         self.folder = folder
+        for path in (folder, folder / "site.toml"):
+            _keep_private(path)
         self.store = Store(folder / "site.sqlite")
         self.ledger = self.store.ledger
 
@@ -46,7 +76,7 @@ class Site:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = folder / "site.toml"
         if not path.exists():
-            path.write_text(template(str(data.resolve()) if data else "patients.csv"), "utf-8")
+            write_private(path, template(str(data.resolve()) if data else "patients.csv").encode())
         elif data and data.resolve() not in (
             (folder / source.path).resolve()
             for source in Config.read(folder).datasets.values()
@@ -77,10 +107,18 @@ class Site:
 
     def new_key(self) -> Key:
         key = Key()
-        path = self._key_path(key.public)
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        write_private(path, key.to_pem())
+        _write_key(self._key_path(key.public), key.to_pem())
         return key
+
+    def noise_secret(self) -> bytes:
+        """From which all the site's noise follows. It is made on first use."""
+        if not (path := self.folder / NOISE_SECRET).exists():
+            with self.store.transaction():  # so that two processes agree on it
+                if not path.exists():
+                    _write_key(path, secrets.token_bytes(32))
+        if len(secret := _read_key(path)) != 32:
+            raise InputError(f"{path} is damaged. Restore it from a back-up, or delete it to make a new one.")
+        return secret
 
     def key(self, public: str | None = None) -> Key:
         """The current key, or another that the site has held."""
@@ -90,9 +128,29 @@ class Site:
         path = self._key_path(public)
         if not path.exists():
             raise InputError(f"The key {path} is gone. Restore it, or ask the operator to re-key this site.")
-        if os.name == "posix" and path.stat().st_mode & 0o077:
-            raise InputError(f"Other users can read the private key. Run `chmod 600 {path}`.")
-        return Key.from_pem(path.read_bytes())
+        return Key.from_pem(_read_key(path))
 
     def _key_path(self, public: str) -> Path:
         return self.folder / "keys" / f"{public[:16]}.pem"
+
+
+def _write_key(path: Path, content: bytes) -> None:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    write_private(path, content)
+
+
+def _read_key(path: Path) -> bytes:
+    if not is_private(path):
+        raise InputError(f"Other users can read the private key. Run `chmod 600 {path}`.")
+    return path.read_bytes()
+
+
+def is_private(path: Path) -> bool:
+    return os.name != "posix" or not path.stat().st_mode & 0o077
+
+
+def _keep_private(path: Path) -> None:
+    """Where that cannot be done, as in a folder that is shared by design, `doctor` says so."""
+    if not is_private(path) and not (mode := path.stat().st_mode) & stat.S_ISVTX:
+        with suppress(OSError):
+            path.chmod(mode & 0o700)

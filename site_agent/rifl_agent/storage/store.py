@@ -1,36 +1,16 @@
 """All that the agent remembers, in one SQLite file, so that each step happens whole or not at all."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from rifl.errors import InputError
 from rifl.schema import Message, Name, PublicKey
 from rifl.wire.documents import Envelope
 from rifl_agent.storage.ledger import Entry, Ledger
-
-FORMAT = 1
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS identity (one INTEGER PRIMARY KEY CHECK (one = 1), json BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS ledger (
-    number INTEGER PRIMARY KEY, at TEXT NOT NULL, direction TEXT NOT NULL, kind TEXT NOT NULL,
-    study TEXT NOT NULL, round INTEGER NOT NULL, body BLOB NOT NULL, hash TEXT NOT NULL
-);
-CREATE INDEX IF NOT EXISTS ledger_by_kind ON ledger (kind, study, round);
-CREATE UNIQUE INDEX IF NOT EXISTS one_answer_a_round ON ledger (study, round) WHERE kind = 'answer';
-CREATE TABLE IF NOT EXISTS outbox (number INTEGER PRIMARY KEY REFERENCES ledger);
-CREATE TABLE IF NOT EXISTS tasks (study TEXT PRIMARY KEY, envelope BLOB NOT NULL, hold TEXT);
-CREATE TABLE IF NOT EXISTS cohorts (
-    study TEXT PRIMARY KEY, name TEXT NOT NULL, dataset TEXT NOT NULL, outcome TEXT NOT NULL,
-    family TEXT NOT NULL, criteria TEXT NOT NULL, patients INTEGER NOT NULL, basis TEXT NOT NULL,
-    members BLOB NOT NULL, fingerprint TEXT NOT NULL, memory TEXT NOT NULL
-);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+from rifl_agent.storage.migrations import MIGRATIONS
 
 
 class Identity(Message):
@@ -41,21 +21,20 @@ class Identity(Message):
     key: PublicKey | None  # None until the coordinator has accepted the enrolment
 
 
-@dataclass(frozen=True)
-class ReleasedCohort:
-    """The patients behind an earlier answer. It never leaves the site."""
+class PastRelease(NamedTuple):
+    """One question that the site has answered. It holds nothing about any patient."""
 
-    study: str
-    name: str
-    dataset: str
-    outcome: str  # the local column; empty at a target site
-    family: str
+    question: str
+    outcome: str  # the physical column; empty at a target site
     criteria: str  # JSON
-    patients: int
-    basis: str
-    members: bytes  # sorted little-endian 64-bit keys
-    fingerprint: str  # of the rows, in a study of several rounds
-    memory: str  # JSON, for the study's next round
+    reviewed: bool = False  # whether a person has since lifted a hold that counted it
+
+
+class RoundMemory(NamedTuple):
+    """What a study's next round needs from the last."""
+
+    fingerprint: str  # of the sample
+    memory: str  # JSON
 
 
 class Store:
@@ -64,18 +43,32 @@ class Store:
             path.touch(mode=0o600)
         self._database = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
         try:
-            (found,) = self._database.execute("PRAGMA user_version").fetchone()
-            if found > FORMAT:
+            if (found := self._format()) > len(MIGRATIONS):
                 raise InputError(
-                    f"{path} has format {found} and this agent reads {FORMAT}. Upgrade the agent."
+                    f"{path} has format {found} and this agent reads {len(MIGRATIONS)}. Upgrade the agent."
                 )
+            if found < len(MIGRATIONS):
+                self._migrate()
         except sqlite3.OperationalError as error:
             raise InputError(f"{path} cannot be opened: {error}. Check who else is using it.") from None
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path} cannot be read: {error}. Restore it from a back-up.") from None
-        if found == 0:
-            self._database.executescript(_SCHEMA)
         self.ledger = Ledger(self._database)
+
+    def _format(self) -> int:
+        return int(self._database.execute("PRAGMA user_version").fetchone()[0])
+
+    def _migrate(self) -> None:
+        self._database.execute(
+            "PRAGMA secure_delete = ON"
+        )  # what a migration drops must not stay in the file
+        with self.transaction():
+            found = self._format()  # another process may have come first
+            for migration in MIGRATIONS[found:]:
+                migration(self._database)
+            self._database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        if found:
+            self._database.execute("VACUUM")
 
     def close(self) -> None:
         self._database.close()
@@ -118,24 +111,22 @@ class Store:
             rows = [(study, task.to_bytes(), holds.get(study)) for study, task in tasks.items()]
             self._database.executemany("INSERT INTO tasks VALUES (?, ?, ?)", rows)
 
-    def hold_task(self, study: str, reason: str) -> None:
+    def hold_task(self, study: str, reason: str | None) -> None:
         self._database.execute("UPDATE tasks SET hold = ? WHERE study = ?", [reason, study])
 
     def finish_task(self, study: str) -> None:
         self._database.execute("DELETE FROM tasks WHERE study = ?", [study])
 
-    def cohort(self, study: str) -> ReleasedCohort | None:
-        row = self._database.execute("SELECT * FROM cohorts WHERE study = ?", [study]).fetchone()
-        return ReleasedCohort(*row) if row else None
+    def releases(self) -> list[PastRelease]:
+        return [PastRelease(*row) for row in self._database.execute("SELECT * FROM releases")]
 
-    def cohorts_sized_like(self, cohort: ReleasedCohort, within: int) -> Iterator[ReleasedCohort]:
-        rows = self._database.execute(
-            "SELECT * FROM cohorts WHERE min(abs(patients - ?), abs(length(members) - ?) / 8) < ?",
-            [cohort.patients, len(cohort.members), within],
-        )
-        return (ReleasedCohort(*row) for row in rows)
+    def keep_releases(self, releases: Iterable[PastRelease]) -> None:
+        self._database.executemany("REPLACE INTO releases VALUES (?, ?, ?, ?)", releases)
 
-    def keep_cohort(self, cohort: ReleasedCohort) -> None:
-        self._database.execute(
-            "REPLACE INTO cohorts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(cohort)
-        )
+    def memory(self, study: str) -> RoundMemory | None:
+        query = "SELECT fingerprint, memory FROM memories WHERE study = ?"
+        row = self._database.execute(query, [study]).fetchone()
+        return RoundMemory(*row) if row else None
+
+    def keep_memory(self, study: str, memory: RoundMemory) -> None:
+        self._database.execute("REPLACE INTO memories VALUES (?, ?, ?)", [study, *memory])

@@ -42,7 +42,7 @@ class Connection:
 
     def upload(self, entry: Entry, key: Key) -> bytes:
         """Only a ledger entry can be sent."""
-        return self._request("POST", UPLOAD_PATHS[entry.envelope.payload_type], key, entry.body)
+        return self._request("POST", UPLOAD_PATHS[entry.kind], key, entry.body)
 
     def poll(self, key: Key, after: str = "", wait: int = 0) -> Inbox | None:
         """None if the inbox is still as it was at `after`."""

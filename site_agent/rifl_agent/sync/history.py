@@ -26,20 +26,17 @@ def studies(site: Site) -> list[StudyState]:
     unsent = {entry.study for entry in site.store.outbox()}
     names = {}
     for entry in site.ledger.find(Task.KIND):
-        plan = Request.of(entry.envelope).plan
-        names[entry.study] = plan.id, plan.study.name
+        header = Request.of(entry.envelope).header
+        names[entry.study] = header.id, header.name
     for entry in site.ledger.find(SiteCopy.KIND):
         if entry.study not in names and (run := entry.envelope.unverified(SiteCopy).findings.run):
             names[entry.study] = run.id, run.study.name  # a study that ended while the site was away
     states = []
     for study, (study_id, name) in names.items():
         answers = site.ledger.find(Answer.KIND, study)
-        refusal = answers[-1].envelope.unverified(Answer).refusal if answers else None
-        state, detail = "closed", f"declined: {refusal}" if refusal else ""
+        state, detail = "closed", _declined(answers[-1].envelope.unverified(Answer)) if answers else ""
         if request := waiting.get(study):
-            objection = site.config.policy.objection(request.plan.study, site.identity.site)
-            state = approval.standing(site, request)
-            detail = f"outside policy: {objection}" if objection else request.hold or ""
+            state, detail = approval.standing(site, request), _obstacle(site, request)
         elif site.ledger.find(SiteCopy.KIND, study):
             state = "result stored"
         elif site.ledger.find(DISPUTED, study):
@@ -48,6 +45,19 @@ def studies(site: Site) -> list[StudyState]:
             state = "sending" if study in unsent else "answered"
         states.append(StudyState(study, study_id, name, state, detail))
     return states
+
+
+def _obstacle(site: Site, request: Request) -> str:
+    if request.understood is None:
+        return f"It needs {request.shortfall}."
+    objections = site.config.policy.objections(request.plan.study, site.identity.site)
+    return f"outside policy: {'; '.join(objections)}" if objections else request.hold or ""
+
+
+def _declined(answer: Answer) -> str:
+    refusals = [reply.refusal for reply in answer.replies if reply.refusal]
+    share = "" if answer.refusal else f" {len(refusals)} of {len(answer.replies)} analyses"
+    return f"declined{share}: {', '.join(dict.fromkeys(refusals))}" if refusals else ""
 
 
 def result(site: Site, reference: str | None) -> SiteCopy:

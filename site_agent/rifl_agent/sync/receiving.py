@@ -2,16 +2,16 @@
 
 import logging
 
-from rifl.analyses import rounds
+from rifl import rounds
 from rifl.errors import TrustError
 from rifl.results.findings import Findings, SiteCopy
 from rifl.wire import keys
 from rifl.wire.documents import Envelope
-from rifl.wire.messages import Delivery, Inbox, Plan, Receipt, Task
+from rifl.wire.messages import Delivery, Inbox, Receipt, Task
 from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
 from rifl_agent.release import gate
 from rifl_agent.storage.ledger import Entry
-from rifl_agent.storage.site import Site
+from rifl_agent.storage.site import Request, Site
 from rifl_agent.sync.faults import Faults
 
 log = logging.getLogger(__name__)
@@ -67,15 +67,19 @@ def take_receipt(site: Site, envelope: Envelope) -> None:
 def _take_task(site: Site, envelope: Envelope) -> dict[str, Envelope]:
     identity = site.identity
     task = keys.verify(envelope, Task, identity.coordinator_keys[-1])
-    plan, study = task.plan.unverified(Plan), task.plan.digest  # the task's signature covers its plan
-    if identity.site not in plan.roster:
-        raise TrustError(f'This site is not on the roster of "{plan.study.name}".')
-    site.key(plan.roster[identity.site])  # without it, the study cannot be answered
-    senders = [rounds.open_note(note, plan, study, task.round - 1).site for note in task.notes]
-    if len(set(senders)) < len(senders):
-        raise TrustError("The request holds two notes from one site.")
+    request = Request.of(envelope)  # the task's signature covers its plan
+    header, study = request.header, request.study_hash
+    if identity.site not in header.roster:
+        raise TrustError(f'This site is not on the roster of "{header.name}".')
+    site.key(header.roster[identity.site])  # without it, the study cannot be answered
+    if plan := request.understood:
+        senders = [rounds.open_note(note, plan, study, task.round - 1).site for note in task.notes]
+        if len(set(senders)) < len(senders):
+            raise TrustError("The request holds two notes from one site.")
     if _keep(site, Task.KIND, envelope.to_bytes(), study, task.round):
-        log.info('Asked for round %d of "%s" (%s).', task.round, plan.study.name, study[:12])
+        log.info('Asked for round %d of "%s" (%s).', task.round, header.name, study[:12])
+        if plan is None:
+            log.warning('Upgrade needed: "%s" needs %s.', header.name, request.shortfall)
     if answers := site.ledger.find(Answer.KIND, study, task.round):
         site.store.queue(answers[0])  # the coordinator lacks it: the same bytes go again
         return {}

@@ -24,9 +24,10 @@ from rifl.report.drawing import (
     line,
 )
 from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, legend, row_height, shortened
-from rifl.report.scale import Scale, level
+from rifl.report.scale import Scale
 from rifl.results.findings import Findings
 from rifl.results.targets import Interval, Standing, Target
+from rifl.text import level
 
 _TOP = 30.0
 _MARGIN = 8.0
@@ -171,7 +172,7 @@ def _site_rows(findings: Findings, target: Target) -> list[_Row]:
 def _totals(findings: Findings, target: Target) -> list[_Row]:
     rows = []
     if target.interval:
-        name = "Maximin" if findings.analysis == "maximin" else "Guaranteed"
+        name = wording.words(findings).interval.capitalize()
         rows.append(_Row(name, target.interval, target.estimate, BLUE))
     if target.resampled:
         rows.append(_Row("Resampled", target.resampled, None, ORANGE))

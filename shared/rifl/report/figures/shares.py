@@ -2,26 +2,20 @@
 
 from rifl.report.drawing import BLUE, WIDTH, Drawing, Text, box
 from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, row_height
+from rifl.report.wording import words
 from rifl.results.findings import Findings
-
-_TITLES = {
-    "tate": "Effective sample size after weighting, as a share of the site's patients",
-    "maximin": "Weight in the maximin model",
-}
 
 
 def measured(findings: Findings) -> dict[str, float]:
-    sites = [site for site in findings.sites if site.diagnostics and site.n]
-    if findings.analysis == "tate":
-        return {site.name: site.diagnostics["effective_size"] / (site.n or 1) for site in sites}
-    return {site.name: site.diagnostics["weight"] for site in sites if findings.analysis == "maximin"}
+    shown = words(findings).shares
+    return {site.name: shown.of(site) for site in findings.sites if shown and site.diagnostics and site.n}
 
 
 def shares(findings: Findings, rows: slice = EVERY_ROW) -> Drawing | None:
-    found = measured(findings)
-    if not (sites := sorted(found, key=found.__getitem__, reverse=True)[rows]):
+    found, shown = measured(findings), words(findings).shares
+    if shown is None or not (sites := sorted(found, key=found.__getitem__, reverse=True)[rows]):
         return None
-    title = _TITLES[findings.analysis]
+    title = shown.axis
     names = column_width(found)
     step = row_height(sites, names, 20 if len(found) <= 30 else 16)
     axis, bottom = Axis(0, 1, names + 22, WIDTH - 50), step * len(sites) + 12

@@ -20,7 +20,7 @@ def upgrade() -> None:
     connection = op.get_bind()
     for study_id in connection.scalars(sa.text("SELECT id FROM studies")).all():
         payload = connection.scalar(sa.text("SELECT payload FROM plans WHERE study = :id"), {"id": study_id})
-        features = feature_list.join(required(Plan.model_validate_json(payload).study))
+        features = feature_list.join(required(Plan.read(payload).study))
         connection.execute(
             sa.text("UPDATE studies SET features = :features WHERE id = :id"),
             {"id": study_id, "features": features},

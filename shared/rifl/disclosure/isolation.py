@@ -8,7 +8,7 @@ import numpy as np
 from rifl.arrays import Bools, Floats
 from rifl.models.blocks import blocks
 
-GLANCE = 2000  # rows that usually show a large design to be safe
+SCREENING_ROWS = 2000  # rows that usually show a large design to be safe
 ROUNDING = 1e-8
 
 
@@ -17,7 +17,7 @@ def isolating_terms(x: Floats, support: int) -> Bools:
     n, p = x.shape
     if support < 2 or n < support * (p + 1):  # with fewer rows, any columns at all have such combinations
         return np.zeros(p, dtype=bool)
-    if (stride := n // max(GLANCE, support * (p + 1))) > 1:
+    if (stride := n // max(SCREENING_ROWS, support * (p + 1))) > 1:
         involved, full_rank = _search(x[::stride], support)
         if full_rank and not involved.any():  # more rows can only add to a combination's support
             return involved

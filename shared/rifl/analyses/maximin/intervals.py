@@ -6,21 +6,22 @@ from typing import cast
 import numpy as np
 
 from rifl.analyses import exchange
-from rifl.analyses.steps import Transcript
+from rifl.analyses.kind import Conclusion, Transcript
+from rifl.disclosure.refusals import INELIGIBLE
+from rifl.disclosure.summaries import LinearModel
 from rifl.inference.maximin import Gamma, union
 from rifl.models.debiasing import shared_bias
-from rifl.results.findings import INELIGIBLE, Conclusion
+from rifl.results.analyses import MaximinResult
 from rifl.results.maximin import MaximinModel
 from rifl.results.targets import Counts, Interval, Standing, Target
+from rifl.study.analysis import Analysis
 from rifl.study.options import Maximin
-from rifl.study.study import Study
-from rifl.wire.outbound import LinearModel
 
 SCREENED = 0.2  # the share of alpha spent on leaving out extreme resamples
 
 
 def summarise(
-    study: Study,
+    analysis: Analysis,
     roster: Sequence[str],
     transcript: Transcript,
     models: Mapping[str, LinearModel],
@@ -28,11 +29,12 @@ def summarise(
     seed: int,
 ) -> Conclusion:
     """`models` are those of the sites in `gamma`, in its order. Without it there is no result."""
-    names, alpha = exchange.target_names(study), exchange.level_of_each(study)
+    names, alpha = analysis.target_names, analysis.alpha_of_each
     if gamma is None:
-        return Conclusion("difference", tuple(_bare(name, study, roster, transcript, {}) for name in names))
-    options, terms = cast(Maximin, study.analysis), study.model.term_names
-    errors = gamma.perturbations(study.resamples, SCREENED * alpha, np.random.default_rng(seed))
+        bare = tuple(_bare(name, analysis, roster, transcript, {}) for name in names)
+        return Conclusion("difference", bare, shape=MaximinResult)
+    options, terms = cast(Maximin, analysis.options), analysis.model.term_names
+    errors = gamma.perturbations(analysis.resamples, SCREENED * alpha, np.random.default_rng(seed))
     ridge = gamma.choose_ridge(errors) if options.ridge == "auto" else options.ridge
     weights, resampled = gamma.weights(ridge), gamma.weights(ridge, errors)
     shares = dict(zip(models, weights.tolist(), strict=True))
@@ -41,7 +43,7 @@ def summarise(
 
     targets, pieces = [], {}
     for name in names:
-        target = _bare(name, study, roster, transcript, shares)
+        target = _bare(name, analysis, roster, transcript, shares)
         if all(name in model.estimates for model in models.values()):
             values, spreads = np.array(
                 [[m.estimates[name].value, m.estimates[name].se] for m in models.values()]
@@ -63,15 +65,16 @@ def summarise(
         reward=gamma.reward(weights),
         pieces=pieces,
     )
-    return Conclusion("difference", tuple(targets), {s: {"weight": w} for s, w in shares.items()}, model)
+    diagnostics = {site: {"weight": weight} for site, weight in shares.items()}
+    return Conclusion("difference", tuple(targets), diagnostics, MaximinResult, {"maximin": model})
 
 
 def _bare(
-    name: str, study: Study, roster: Sequence[str], transcript: Transcript, weights: Mapping[str, float]
+    name: str, analysis: Analysis, roster: Sequence[str], transcript: Transcript, weights: Mapping[str, float]
 ) -> Target:
     """The target with each source's standing, and as yet no interval."""
     models, sites = exchange.summaries(transcript[0], LinearModel), []
-    for site in (site for site in roster if site != study.target_site):
+    for site in (site for site in roster if site != analysis.target_site):
         if site in weights and (found := models[site].estimates.get(name)):
             sites.append(Standing(name=site, estimate=found.value, se=found.se, weight=weights[site]))
         else:
@@ -82,8 +85,8 @@ def _bare(
     return Target(
         name=name,
         status="too_few_sites",
-        kind="combination" if exchange.is_combination(study, name) else "coefficient",
-        alpha=exchange.level_of_each(study),
+        kind="combination" if exchange.is_combination(analysis, name) else "coefficient",
+        alpha=analysis.alpha_of_each,
         counts=Counts(
             roster=len(sites),
             contributing=count("contributed"),

@@ -1,0 +1,7 @@
+"""This package's entry in the table of analyses."""
+
+from rifl.analyses.highdim.combination import check, combine
+from rifl.analyses.highdim.site import answer, messages
+from rifl.analyses.kind import Kind
+
+KIND = Kind(answer, check, combine, messages)

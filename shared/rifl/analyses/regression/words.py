@@ -1,0 +1,43 @@
+"""What a report says of a regression."""
+
+from collections.abc import Iterator
+
+from rifl.analyses.kind import Words
+from rifl.study.analysis import Analysis
+from rifl.study.model import Model
+from rifl.study.outcomes import TimeToEvent
+from rifl.text import listing
+
+_VARIANCES = {"model": "model-based", "sandwich": "sandwich", "robust": "small-sample robust"}
+
+
+def _at_sites(analysis: Analysis) -> str:
+    model = analysis.model
+    details = "".join(f", {detail}" for detail in _details(model))
+    fit = f"{model.distribution.title} of {model.outcome.column} on {model.covariates_in_words}"
+    return f"Each site fitted a {fit}{details}."
+
+
+def _details(model: Model) -> Iterator[str]:
+    if crossed := [f"{first} by {second}" for first, second in model.interactions]:
+        yield f"with interactions of {listing(crossed)}"
+    if model.strata:
+        yield f"stratified by {model.strata}"
+    if model.offset:
+        yield f"with an offset from {model.offset.column}"
+    if model.weights:
+        yield f"weighted by {model.weights}"
+    yield from model.outcome.details
+    if isinstance(model.outcome, TimeToEvent):
+        yield f"with {model.ties.capitalize()}'s method for ties"
+    reduced = model.estimator == "bias_reduced" and model.distribution.reduces_bias
+    yield "with bias reduction" if reduced else "by maximum likelihood"
+    if model.variance:
+        yield f"with {_VARIANCES[model.variance]} variances"
+    if model.cluster:
+        yield f"clustered by {model.cluster}"
+
+
+WORDS = Words(
+    "Regression", _at_sites, pooling="Sites were pooled with weights that do not depend on their estimates."
+)

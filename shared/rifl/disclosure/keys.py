@@ -1,0 +1,59 @@
+"""The same question of the same data gets the same noise, and any other gets new noise.
+
+- Names, order and units are no part of a question, so changing them gains nothing.
+- Criteria, cuts and ranges are, even where they change no row. Otherwise two equal answers would show that
+  no patient lies between two cuts.
+- The data are the whole table's columns, not the cohort's. Otherwise the one subgroup whose answer changed
+  would show where a corrected patient is.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rifl.disclosure.noise import Noise
+from rifl.disclosure.protection import Protection
+from rifl.study.analysis import Analysis
+from rifl.study.covariates.number import Number
+
+_IDENTIFIED = {"outcome", "covariates", "interactions", "offset", "weights", "strata", "cluster", "patient"}
+_STATED = {"options", "model", "targets"}
+
+
+@dataclass
+class Identities:
+    """Each variable's definition, physical columns and checksums."""
+
+    criteria: list[str] = field(default_factory=list)
+    covariates: dict[str, str] = field(default_factory=dict)  # by label
+    outcome: str = ""
+    roles: dict[str, str] = field(default_factory=dict)  # of the offset, weights and groups
+
+
+class Contents(NamedTuple):
+    rows: int
+    patients: int
+    checksum: int  # of all the columns read, together
+
+
+def noise_keys(
+    analysis: Analysis, site: str, identities: Identities, contents: Contents, secret: Noise, seed: int
+) -> Noise:
+    """The cohort's layer, and the question's own."""
+    model, of = analysis.model_at(site), identities.covariates
+    cohort = secret.about("cohort", contents.rows, sorted(set(identities.criteria)))
+    needed, naming = set(analysis.needed_terms), Protection(covariates=of)
+    question: list[object] = [
+        contents,
+        identities.outcome,
+        sorted(identities.roles.items()),
+        model.model_dump_json(exclude_defaults=True, exclude=_IDENTIFIED),
+        sorted((naming.term_identity(term), term.name in needed) for term in model.terms),
+        sorted(
+            (of[c.label], c.center, c.transform or "")
+            for c in model.covariates
+            if isinstance(c, Number) and c.center
+        ),
+    ]
+    if not analysis.options.UNIT_FREE:
+        question += [analysis.model_dump_json(exclude_defaults=True, include=_STATED), seed]
+    return Noise((*cohort.keys, *cohort.about(*question).keys))

@@ -1,0 +1,179 @@
+"""Every number about patients that can leave a hospital, and how each is protected."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rifl import limits
+from rifl.disclosure.refusals import Omission
+from rifl.disclosure.rules import Coded, Noisy, Rule
+from rifl.schema import Bounded, Message, Name, Numbers, Tagged
+
+Count = Annotated[int, Field(ge=0, le=10**12)]
+Approximate = Annotated[int, Field(ge=-1000, le=10**12)]  # unbiased noise can take a small count below zero
+Vector = Annotated[tuple[float, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
+Matrix = Annotated[tuple[Vector, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
+
+
+class Flow(Message):
+    """Patients on the way to the fit. None is a count that release 0.1.0 suppressed."""
+
+    excluded: Noisy[Approximate | None]
+    eligible: Noisy[Approximate | None]
+    missing: Noisy[Approximate | None]
+    heavy_loss: Noisy[bool]
+
+
+class Baseline(Message):
+    """One row of Table 1, among the patients fitted. None is a value that was withheld."""
+
+    covariate: Coded[Name]
+    mean: Noisy[float | None] = None
+    sd: Noisy[float | None] = None
+    levels: Noisy[dict[Name, Approximate | None]] = {}
+
+
+class RegressionSummary(Tagged):
+    kind: Literal["regression"] = "regression"
+    n: Noisy[Count]
+    events: Noisy[Count | None]
+    terms: Coded[tuple[str, ...]] = Field(min_length=1, max_length=limits.TERMS)
+    coef: Noisy[Vector]
+    cov: Noisy[Matrix]
+    omitted: Coded[dict[str, Omission]] = {}
+    information: Noisy[dict[Name, Annotated[float, Field(gt=0)]]] = Field(
+        default={}, max_length=limits.TARGETS
+    )
+    """By target: its precision under no effect, from which its pooling weight follows."""
+    proportional_hazards_p: Noisy[float | None] = Field(default=None, ge=0, le=1)
+
+
+# The other analyses. A symmetric matrix travels as its lower triangle.
+Triangle = Annotated[tuple[Numbers, ...], Field(max_length=limits.SITES + limits.TERMS)]
+Size = Annotated[int, Field(ge=2, le=10**12)]
+EffectiveSize = Annotated[float, Field(ge=1, le=1e12)]
+
+
+class Estimate(Message):
+    value: float = Field(ge=-1e25, le=1e25)
+    se: float = Field(ge=1e-25, le=1e25)
+
+
+class Effects(Tagged):
+    """Estimates of the study's targets."""
+
+    kind: Literal["effects"] = "effects"
+    n: Annotated[Size, Rule(exact="n")]
+    estimates: Annotated[dict[str, Estimate], Rule(exact="estimates")]
+    omitted: Coded[dict[str, Omission]] = {}
+
+
+class Slopes(Tagged):
+    """A fitted model without its intercept. Terms that rest on too few patients are listed, and zero."""
+
+    kind: Literal["slopes"] = "slopes"
+    slopes: Annotated[Numbers, Rule(exact="slopes")]
+    withheld: Coded[tuple[Count, ...]] = ()
+
+    def suits(self, terms: int) -> bool:
+        return len(self.slopes) == terms and max(self.withheld, default=0) < terms
+
+
+class Distances(Tagged):
+    """This site's half of the debiased squared distance between its model and each other site's."""
+
+    kind: Literal["distances"] = "distances"
+    halves: Annotated[dict[Name, Estimate], Rule(exact="halves")]
+
+
+class Headcount(Tagged):
+    kind: Literal["headcount"] = "headcount"
+    n: Annotated[Size, Rule(exact="n")]
+
+
+class OutcomeModels(Tagged):
+    """Coefficients, the constant first, among the treated and among the untreated."""
+
+    kind: Literal["outcome_models"] = "outcome_models"
+    coefficients: Annotated[tuple[Numbers, Numbers], Rule(exact="coefficients")]
+
+
+class TargetMeans(Tagged):
+    """Over the target's patients: the covariates, and the gradients of each site's outcome models."""
+
+    kind: Literal["target_means"] = "target_means"
+    means: Annotated[Numbers, Rule(exact="means")]
+    gradients: Annotated[dict[Name, tuple[Numbers, Numbers]], Rule(exact="gradients")]
+
+    def suits(self, terms: int) -> bool:
+        lengths = {len(gradient) for pair in self.gradients.values() for gradient in pair}
+        return len(self.means) == terms and lengths <= {terms + 1}
+
+
+class TargetMoments(Tagged):
+    """The mean effect that each site's models predict, and the covariance of these and the means."""
+
+    kind: Literal["target_moments"] = "target_moments"
+    n: Annotated[Size, Rule(exact="n")]
+    differences: Annotated[dict[Name, Annotated[float, Field(ge=-1, le=1)]], Rule(exact="differences")]
+    covariance: Annotated[Triangle, Rule(exact="covariance")]
+
+
+class TreatmentEffect(Tagged):
+    """What the site adds to the target's mean effect, and its derivative in the target's means."""
+
+    kind: Literal["treatment_effect"] = "treatment_effect"
+    n: Annotated[Size, Rule(exact="n")]
+    estimate: Annotated[Estimate, Rule(exact="estimate")]
+    sensitivity: Annotated[Numbers, Rule(exact="sensitivity")]
+    effective_size: Annotated[EffectiveSize, Rule(exact="effective size")]
+    effective_treated: Annotated[EffectiveSize, Rule(exact="effective treated")]
+    effective_untreated: Annotated[EffectiveSize, Rule(exact="effective untreated")]
+    extreme_propensities: Annotated[Annotated[float, Field(ge=0, le=1)], Rule(exact="extreme propensities")]
+
+
+class LinearModel(Tagged):
+    kind: Literal["linear_model"] = "linear_model"
+    n: Annotated[Size, Rule(exact="n")]
+    intercept: Annotated[Bounded, Rule(exact="intercept")]
+    slopes: Annotated[Numbers, Rule(exact="slopes")]
+    residual_variance: Annotated[Annotated[float, Field(ge=1e-50, le=1e50)], Rule(exact="residual variance")]
+    covariance: Annotated[Triangle, Rule(exact="covariance")]  # of least-squares slopes; empty for a lasso
+    estimates: Annotated[dict[str, Estimate], Rule(exact="estimates")]
+    omitted: Coded[dict[str, Omission]] = {}
+
+
+class Loadings(Tagged):
+    """The covariance of the covariates here, times each site's slopes."""
+
+    kind: Literal["loadings"] = "loadings"
+    n: Annotated[Size, Rule(exact="n")]
+    vectors: Annotated[dict[Name, Numbers], Rule(exact="vectors")]
+
+
+class Population(Tagged):
+    """The same vectors, and the sampling covariance of their products with the slopes."""
+
+    kind: Literal["population"] = "population"
+    n: Annotated[Size, Rule(exact="n")]
+    vectors: Annotated[dict[Name, Numbers], Rule(exact="vectors")]
+    covariance: Annotated[Triangle, Rule(exact="covariance")]
+
+
+class Corrections(Tagged):
+    """The lasso's bias along each of those vectors."""
+
+    kind: Literal["corrections"] = "corrections"
+    values: Annotated[dict[Name, Bounded], Rule(exact="values")]
+    covariance: Annotated[Triangle, Rule(exact="covariance")]
+
+
+# A summary goes to the coordinator. What is shared goes on, through it, to the next round's sites.
+Summary = Annotated[
+    RegressionSummary
+    | (Effects | Distances)
+    | (Headcount | TargetMoments | TreatmentEffect)
+    | (LinearModel | Population | Corrections),
+    Field(discriminator="kind"),
+]
+Shared = Annotated[Slopes | OutcomeModels | TargetMeans | Loadings, Field(discriminator="kind")]

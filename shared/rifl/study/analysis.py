@@ -1,0 +1,74 @@
+"""One analysis of a study, with all that it inherits filled in."""
+
+from collections.abc import Collection
+from typing import Self
+
+from pydantic import model_validator
+
+from rifl.schema import Name
+from rifl.study.criteria import Criterion
+from rifl.study.model import Model
+from rifl.study.options import AnyOptions, KindName, Role
+from rifl.study.question import Question
+from rifl.study.variables import Use
+
+
+class Analysis(Question):
+    name: Name
+    options: AnyOptions
+
+    @property
+    def kind(self) -> KindName:
+        return self.options.kind
+
+    @property
+    def schedule(self) -> tuple[Role, ...]:
+        return self.options.schedule(self.model)
+
+    @property
+    def target_site(self) -> str | None:
+        return self.options.population
+
+    def model_at(self, site: str) -> Model:
+        return self.options.model_at(site, self.model)
+
+    def criteria_at(self, site: str) -> tuple[Criterion, ...]:
+        """A target site cannot judge outcome or treatment."""
+        if site != self.target_site:
+            return self.include
+        unread = {use.column for part in (self.model.outcome, *self.model.covariates) for use in part.uses}
+        unread -= {covariate.column for covariate in self.model_at(site).covariates}
+        return tuple(criterion for criterion in self.include if criterion.column not in unread)
+
+    def values_at(self, site: str) -> tuple[Use, ...]:
+        """The columns whose values a site reads."""
+        variables = (*self.model_at(site).covariates, *self.criteria_at(site))
+        response = () if site == self.target_site else self.model.response_uses
+        return (*(use for variable in variables for use in variable.uses), *response)
+
+    def uses_at(self, site: str) -> tuple[Use, ...]:
+        """Those, and the columns that only group rows."""
+        groupings = () if site == self.target_site else self.model.groupings.values()
+        return (*self.values_at(site), *(Use(column, as_text=True) for column in groupings))
+
+    def require_sites(self, sites: Collection[str]) -> None:
+        named = {"analysis.target_site": (self.target_site,), "majority.sizes": (*self.majority.sizes,)}
+        for field, names in named.items():
+            if strangers := [name for name in names if name and name not in sites]:
+                raise ValueError(f"{field}: {strangers[0]!r} is not in `sites`; add it there")
+        sources = len(set(sites) - {self.target_site})
+        if (self.majority.sites or 0) > sources:
+            raise ValueError(
+                f"majority.sites: {self.majority.sites} is more than the {sources} sites that take part; "
+                "lower it"
+            )
+        terms = len(self.model.terms)
+        if sources > (most := self.options.most_sources(terms)):
+            raise ValueError(
+                f"{self.kind} on {terms} terms takes up to {most} sources; list fewer in `sites`"
+            )
+
+    @model_validator(mode="after")
+    def _suits_its_kind(self) -> Self:
+        self.options.require(self)
+        return self

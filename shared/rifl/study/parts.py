@@ -1,0 +1,67 @@
+"""What the parts of a study have in common."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from itertools import pairwise
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field
+
+from rifl.schema import Message, Name
+
+
+class Part(Message):
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        for cached in vars(copy).keys() - type(self).model_fields.keys():
+            del vars(copy)[cached]
+        return copy
+
+    @classmethod
+    def among(cls, siblings: Iterable[type["Part"]], given: Any, because: str) -> Self:
+        """Read one of several kinds. Another kind's field may be present only at its default."""
+        if not isinstance(given, dict):
+            return cls.model_validate(given)
+        own = dict(given)
+        for name in given:
+            if name in cls.__pydantic_fields__:
+                continue
+            if field := next((s.model_fields[name] for s in siblings if name in s.model_fields), None):
+                value = own.pop(name)
+                if value not in (field.default, [], ()) and str(value) != field.default:
+                    raise ValueError(f"remove `{name}`: {because}")
+        return cls.model_validate(own)
+
+
+def require_distinct(items: Iterable[Hashable], remedy: str = "remove one") -> None:
+    if repeated := [item for item, count in Counter(items).items() if count > 1]:
+        raise ValueError(f"{repeated[0]!r} appears twice; {remedy}")
+
+
+def require_known(field: str, names: Iterable[str], known: Collection[str], kind: str) -> None:
+    for name in names:
+        if name not in known:
+            folded = {other.casefold(): other for other in known}
+            near = difflib.get_close_matches(name.casefold(), folded, n=5, cutoff=0.4) or list(folded)[:5]
+            examples = ", ".join(repr(folded[other]) for other in near)
+            raise ValueError(f"{field}: {name!r} is not a {kind} of the model; write one such as {examples}")
+
+
+def _distinct(items: tuple[str, ...]) -> tuple[str, ...]:
+    require_distinct(items)
+    if not items:
+        raise ValueError("the list is empty; fill it or remove it")
+    return items
+
+
+def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
+    if any(low >= high for low, high in pairwise(values)):
+        raise ValueError("each number must be greater than the one before")
+    return values
+
+
+Distinct = AfterValidator(_distinct)
+Rising = AfterValidator(_rising)
+Level = Annotated[Name, Field(coerce_numbers_to_str=True)]
+Range = Annotated[tuple[float, float], Rising]
