@@ -56,7 +56,8 @@ def test_small_hospitals_with_sparse_counts_are_not_told_apart():
     )
     design = replace(plan.design(0), study_options={"majority": {"sites": 15}}, eligible_only=True)
     assert simulate(design, 40).no_majority == 0
-    assert simulate(replace(design, model_options={"variance": "sandwich"}), 20).no_majority > 0.3
+    plain_sandwich = replace(design, model_options={"variance": "sandwich"}, exact=True)
+    assert simulate(plain_sandwich, 20).no_majority > 0.3
 
 
 def test_results_do_not_depend_on_where_they_run():

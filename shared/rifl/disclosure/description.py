@@ -15,10 +15,9 @@ MOMENT_NOISE = 1.5  # times the largest influence, so that each of the two layer
 
 def patient_flow(excluded: int | None, missing: int, analysed: int, protection: Protection) -> Flow:
     """`excluded` is None where the study has no way to exclude anyone."""
-    noise = protection.noise
-    analysed, missing = protection.patients(analysed), noise.about("missing").count(missing)
+    analysed, missing = protection.patients(analysed), protection.count("missing", missing)
     return Flow(
-        excluded=0 if excluded is None else noise.about("excluded").count(excluded),
+        excluded=0 if excluded is None else protection.count("excluded", excluded),
         eligible=analysed + missing,
         missing=missing,
         heavy_loss=missing > max(HEAVY_LOSS * (analysed + missing), 2 * COUNT_SD),

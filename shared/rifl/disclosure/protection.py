@@ -36,7 +36,10 @@ class Protection:
 
     def patients(self, count: int) -> int:
         """The number analysed, as it may leave."""
-        return count if self.exact else max(self.noise.about("patients").count(count), 2)
+        return count if self.exact else max(self.count("patients", count), 2)
+
+    def count(self, what: str, value: int) -> int:
+        return self.noise.about(what, self.outcome).count(value)
 
     def events(self, by_patient: Floats) -> int:
         noise = self.noise.about("events", self.outcome)
