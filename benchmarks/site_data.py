@@ -19,10 +19,10 @@ from rifl.wire.keys import Key, sign
 from rifl.wire.outbound import Answer
 from rifl_agent.data.cohort import SiteData, prepare
 from rifl_agent.data.reading import read
-from rifl_agent.data.source import Source
 from rifl_agent.release.drafting import Drafter
 from rifl_agent.storage.config import Config
 from rifl_agent.storage.policy import Policy
+from rifl_agent.storage.source import Source
 
 TERMS = 15
 NUMBERS = [f"lab{at}" for at in range(11)]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rifl.study.study import Study
 
-Table = Mapping[str, NDArray[Any]]
+SimulatedTable = Mapping[str, NDArray[Any]]
 
 SIZES = (7600, 5900, 4800, 4100, 3500, 3000, 2600, 2250, 1900, 1650, 1400, 1200, 950, 750, 600, 455)
 AGE_GROUPS = {"50-69": 0.0, "18-25": -1.0, "26-49": -0.8, "70-79": 0.45, "80+": 0.9}  # log hazard ratios
@@ -42,7 +42,7 @@ DEPARTURES = {  # three hospitals, the largest among them, have effects of their
 @dataclass(frozen=True)
 class Demonstration:
     study: Study
-    tables: Mapping[str, Table]
+    tables: Mapping[str, SimulatedTable]
     truth: Mapping[str, float]
 
     def write(self, folder: Path) -> dict[str, Path]:
@@ -86,7 +86,7 @@ def _covid(seed: int) -> Demonstration:
     return Demonstration(Study.parse(study, "The demonstration"), tables, TRUTH)
 
 
-def _hospital(rng: np.random.Generator, size: int, effects: Mapping[str, float]) -> Table:
+def _hospital(rng: np.random.Generator, size: int, effects: Mapping[str, float]) -> SimulatedTable:
     age = rng.choice(list(AGE_GROUPS), size, p=[0.34, 0.08, 0.22, 0.2, 0.16])
     sex = rng.choice(["female", "male"], size)
     severity = rng.standard_normal(size)  # correlates the laboratory values

@@ -20,7 +20,7 @@ from rifl.results.analyses import AnalysisResult
 from rifl.results.sites import SiteReport
 from rifl.schema import Message, Name
 from rifl.study.assumptions import AgreeOn, Alpha, Majority
-from rifl.study.targets import Combination, Estimand, SquaredNorm
+from rifl.study.targets import Combination, SquaredNorm, StatedTarget
 from rifl.tables.settings import Settings
 
 TargetLike = int | str | Combination | SquaredNorm | Mapping[str, Any]
@@ -31,7 +31,7 @@ class _Options(Message):
     name: Name
     sites: tuple[Name, ...]
     terms: tuple[Name, ...]
-    targets: tuple[Estimand, ...]
+    targets: tuple[StatedTarget, ...]
     majority: Majority
     agree_on: AgreeOn
     alpha: Alpha

@@ -1,5 +1,6 @@
 """A site trusts only what a pinned coordinator signed, and only vectors that its peers signed."""
 
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -12,8 +13,8 @@ from rifl.wire.messages import Delivery, Inbox, Plan, Receipt, Task
 from rifl.wire.outbound import Answer, Note
 from rifl_agent.storage.site import Site
 from rifl_agent.storage.store import Identity
-from rifl_agent.sync import serving
-from tests.harness import MODEL, patients, study
+from rifl_agent.sync import history, serving
+from tests.harness import MODEL, command, patients, study
 
 COORDINATOR, PEER, STRANGER = keys.Key(), keys.Key(), keys.Key()
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -116,3 +117,28 @@ def test_a_result_that_leaves_out_a_receipted_answer_is_kept_as_proof_and_not_ac
     assert [entry.kind for entry in site.ledger][-2:] == ["receipt", "disputed-result"]
     played.publish([answer])
     assert [entry.kind for entry in site.ledger][-2:] == ["site-copy", "acknowledgement"]
+
+
+@pytest.mark.parametrize(
+    ("novelty", "needs"),
+    [
+        (lambda plan: plan.update(requires=["splines"]), "It needs a newer agent, for splines."),
+        (lambda plan: plan["study"]["model"].update(missing="impute"), "It needs a newer agent."),
+    ],
+)
+def test_a_study_that_is_half_understood_waits_for_an_upgrade_and_stops_no_other(site, novelty, needs):
+    plain = Played(site)
+    fields = json.loads(plain.plan.to_bytes()) | {"id": "1" * 16}
+    novelty(fields)
+    newer = keys.seal(Plan.payload_type(), json.dumps(fields).encode(), COORDINATOR)
+    tasks = [keys.sign(Task(plan=plan, round=1, deadline=NOW), COORDINATOR) for plan in (newer, plain.sealed)]
+    plain.deliver(tasks=tasks)
+    assert [(found.state, found.detail) for found in history.studies(site)] == [
+        ("upgrade needed", needs),
+        ("sending", ""),
+    ]
+    assert [entry.study for entry in site.ledger.find("answer")] == [plain.sealed.digest]
+    assert (
+        "Upgrade rifl-agent"
+        in command("rifl-agent", "approve", "1" * 16, "--dir", site.folder, ok=False).stderr
+    )

@@ -11,10 +11,10 @@ from rifl.study.study import Study
 from rifl_agent.data.cohort import SiteData, prepare
 from rifl_agent.data.patients import identified_rows
 from rifl_agent.data.reading import read
-from rifl_agent.data.source import Source
 from rifl_agent.release.drafting import Drafter
 from rifl_agent.storage.config import Config
 from rifl_agent.storage.policy import Policy
+from rifl_agent.storage.source import Source
 
 N = 60
 _rng = np.random.default_rng(4)

@@ -12,7 +12,7 @@ import xlsxwriter
 from rifl.errors import InputError
 from rifl.tables import SUFFIXES
 from rifl.tables.read import read_table
-from rifl_agent.data.source import Source
+from rifl_agent.storage.source import Source
 from tests.data.helpers import (
     MALE,
     PATIENTS,

@@ -7,7 +7,8 @@ import pytest
 from rifl.errors import InputError
 from rifl.study.study import Study
 from rifl.study.template import TEMPLATE
-from rifl_agent.data.source import Source
+from rifl_agent.storage.source import Source
+from tests.harness import MODEL
 
 EVERY_OPTION = re.sub(r"(?m)^( *)# ", r"\1", TEMPLATE)
 DOCS = Path(__file__).parents[2] / "docs"
@@ -97,6 +98,16 @@ FAULTS = [
     ({"agree_on": []}, "agree_on: the list is empty"),
     ({"majority": {"sites": 3, "share": 0.8}}, "majority: give only one"),
     ({"majority": {"sites": 3}, "sites": ["A", "B"]}, "majority.sites: 3 is more than the 2"),
+    ({"model": None}, "give a `model`, or a list of `analyses`"),
+    ({"model": None, "analyses": [{"name": "A"}]}, "analyses[0]: give a `model`"),
+    ({"analyses": [{"name": "A"}, {"name": "A"}]}, "'A' appears twice; rename"),
+    ({"analyses": [{"name": "A", "targets": ["X"]}]}, "analyses[0]: targets[0]: 'X' is not a term"),
+    ({"analyses": [{"name": "A", "sites": ["X"]}]}, "analyses[0].sites: unknown field"),
+    (
+        {"analyses": [{"name": "A"}, {"name": "B", "analysis": "highdim", "model": MODEL}]},
+        "analyses[1]: it takes several rounds",
+    ),
+    ({"model.family": "weibull"}, "model.family: write one of 'logistic'"),
     ({"sites": ["A", "A"]}, "sites: 'A' appears twice"),
     ({"deadline": "a week"}, "deadline: write a whole number and a unit"),
     ({"include": [{"column": "AGE"}]}, "include[0]: give either"),

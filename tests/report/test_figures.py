@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import rifl
 from rifl.errors import InputError
-from rifl.report.drawing import BLUE, VERMILION, Dot, Lines, Text
 from rifl.report.figures.layout import Axis
+from rifl.report.marks import BLUE, VERMILION, Dot, Lines, Text
 from tests.report.samples import HOSTILE, consortium
 
 

@@ -9,7 +9,7 @@ from rifl.cli.main import app
 from rifl.errors import InputError
 from rifl.models.families import FAMILIES
 from rifl.simulation.engine import METHODS, simulate, summarise, workers
-from rifl.simulation.hospital import Population
+from rifl.simulation.hospital import SimulatedPopulation
 from rifl.simulation.planning import PlannedConsortium
 from rifl.simulation.trial import Trial
 
@@ -19,7 +19,9 @@ QUICK = ["simulate", "--replications", "3", "--workers", "1"]
 @pytest.mark.parametrize("family", ["logistic", "cox", "poisson", "risk_ratio", "gaussian"])
 def test_hospitals_follow_the_model_that_is_called_true(family):
     slopes = np.array([0.5, -0.3])
-    sample = Population(family, exposed=0.3, event_rate=0.1).draw(np.random.default_rng(0), 30_000, slopes)
+    sample = SimulatedPopulation(family, exposed=0.3, event_rate=0.1).draw(
+        np.random.default_rng(0), 30_000, slopes
+    )
     fitted = FAMILIES[family].fit(sample, variance="sandwich")
     assert (np.abs(fitted.coef - slopes) < 3.5 * np.sqrt(fitted.cov.diagonal())).all()
     assert sample.x[:, 0].mean() == pytest.approx(0.3, abs=0.01)

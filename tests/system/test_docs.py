@@ -59,7 +59,7 @@ def test_every_command_and_option_exists(page):
 @each_page
 def test_every_study_and_site_file_is_valid(page):
     for fields in map(tomllib.loads, blocks(page, "toml")):
-        if "family" in fields.get("model", {}):
+        if "family" in fields.get("model", {}) or "analyses" in fields:
             assert Study.parse({"name": "Unnamed"} | fields, page.name)
         elif fields.keys() <= Config.model_fields.keys():
             assert Config.parse(fields, page.name)

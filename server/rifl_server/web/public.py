@@ -45,7 +45,7 @@ _SIGNATURE = {
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
 
 
-class Health(api.Reply):
+class Health(api.ApiReply):
     status: Literal["ok"]
 
 

@@ -84,7 +84,7 @@ class Words:
 
 
 @dataclass(frozen=True)
-class Kind:
+class AnalysisKind:
     answer: Callable[[SiteRound, Sample], Release]
     """The site step. Raises `FitError` to decline."""
     check: Callable[[Analysis, str, Summary, Shared | None, Transcript], None]

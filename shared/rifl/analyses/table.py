@@ -2,11 +2,11 @@
 
 from typing import Literal, assert_never
 
-from rifl.analyses.kind import Kind, Words
+from rifl.analyses.kind import AnalysisKind, Words
 from rifl.study.options import KindName
 
 
-def kind_of(name: KindName) -> Kind:
+def kind_of(name: KindName) -> AnalysisKind:
     match name:
         case "regression":
             from rifl.analyses.regression.kind import KIND

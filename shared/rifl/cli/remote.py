@@ -17,7 +17,7 @@ site = Commands("List, invite and revoke sites.")
 token = Commands("Make, list and revoke people's tokens.")
 audit = Commands("Read and verify the coordinator's audit log.")
 
-Id = Annotated[str, Argument(help="As the list shows it.")]
+ListedId = Annotated[str, Argument(help="As the list shows it.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -95,7 +95,7 @@ def invitations(profile: ProfileOption = None, as_json: AsJson = False) -> None:
 
 
 @site.command()
-def withdraw(invitation: Id, profile: ProfileOption = None) -> None:
+def withdraw(invitation: ListedId, profile: ProfileOption = None) -> None:
     """Withdraw an unused invitation."""
     with connect(profile) as client:
         client.withdraw_invitation(invitation)
@@ -135,7 +135,7 @@ def list_tokens(profile: ProfileOption = None, as_json: AsJson = False) -> None:
 
 
 @token.command("revoke")
-def revoke_token(id: Id, profile: ProfileOption = None) -> None:
+def revoke_token(id: ListedId, profile: ProfileOption = None) -> None:
     """Refuse a token from now on, and end its browser sessions."""
     with connect(profile) as client:
         client.revoke_token(id)

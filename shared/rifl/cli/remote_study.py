@@ -20,7 +20,7 @@ study = Commands("Create studies at a coordinator, follow them and read their re
 ProfileOption = Annotated[
     Path | None, Option(envvar="RIFL_PROFILE", metavar="FILE", help="Your profile, from the operator.")
 ]
-Id = Annotated[str, Argument(help="The study's id.")]
+StudyArgument = Annotated[str, Argument(help="The study's id.")]
 Label = Annotated[str | None, Option(help="Of a re-analysis; by default, the published result.")]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Also save one row for each target.")]
 State = Literal["open", "stalled", "analysing", "published", "failed", "cancelled"]
@@ -79,14 +79,14 @@ def list_studies(
 
 
 @study.command()
-def status(id: Id, profile: ProfileOption = None, as_json: AsJson = False) -> None:
+def status(id: StudyArgument, profile: ProfileOption = None, as_json: AsJson = False) -> None:
     """Show each site's progress."""
     with connect(profile) as client:
         _show_status(client.status(id), as_json)
 
 
 @study.command()
-def cancel(id: Id, profile: ProfileOption = None, as_json: AsJson = False) -> None:
+def cancel(id: StudyArgument, profile: ProfileOption = None, as_json: AsJson = False) -> None:
     """End a study without a result."""
     with connect(profile) as client:
         _show_status(client.cancel(id), as_json)
@@ -94,7 +94,7 @@ def cancel(id: Id, profile: ProfileOption = None, as_json: AsJson = False) -> No
 
 @study.command()
 def extend(
-    id: Id,
+    id: StudyArgument,
     deadline: Annotated[str, Argument(help="From now, as in 48h or 7d.")],
     profile: ProfileOption = None,
     as_json: AsJson = False,
@@ -105,7 +105,7 @@ def extend(
 
 
 @study.command()
-def close(id: Id, profile: ProfileOption = None, as_json: AsJson = False) -> None:
+def close(id: StudyArgument, profile: ProfileOption = None, as_json: AsJson = False) -> None:
     """Close the open round now, if its quorum holds."""
     with connect(profile) as client:
         _show_status(client.close_round(id), as_json)
@@ -113,7 +113,7 @@ def close(id: Id, profile: ProfileOption = None, as_json: AsJson = False) -> Non
 
 @study.command("wait")
 def wait_for_result(
-    id: Id,
+    id: StudyArgument,
     timeout: Annotated[float | None, Option(min=0, help="Give up after this many seconds.")] = None,
     label: Label = None,
     csv: Csv = None,
@@ -128,7 +128,7 @@ def wait_for_result(
 
 @study.command()
 def result(
-    id: Id,
+    id: StudyArgument,
     label: Label = None,
     csv: Csv = None,
     report: Report = None,
@@ -142,7 +142,7 @@ def result(
 
 @study.command()
 def reanalyse(
-    id: Id,
+    id: StudyArgument,
     label: Annotated[str, Argument(help="A name for the new result.")],
     majority_sites: Annotated[int | None, Option(help="Assume that this many sites agree.")] = None,
     majority_share: Annotated[float | None, Option(help="Or this share of the sites.")] = None,
@@ -183,7 +183,7 @@ def reanalyse(
 
 
 @study.command()
-def bundle(id: Id, file: Path, label: Label = None, profile: ProfileOption = None) -> None:
+def bundle(id: StudyArgument, file: Path, label: Label = None, profile: ProfileOption = None) -> None:
     """Save the study, the signed answers and the result, for `rifl verify`."""
     with connect(profile) as client:
         file.write_bytes(client.bundle(id, label=label).to_bytes())

@@ -15,20 +15,20 @@ ROWS = 4096
 SHARED_ROWS = 16_384  # long enough that threads seldom wait for the interpreter
 SHARES = 8  # fixed, so that sums do not depend on the number of cores
 
-Sums = tuple[Any, ...]
+BlockSums = tuple[Any, ...]
 
 
 def blocks(count: int, size: int = ROWS) -> Iterator[slice]:
     return (slice(first, first + size) for first in range(0, count, size))
 
 
-def summed(count: int, part: Callable[[slice], Sums]) -> Sums:
+def summed(count: int, part: Callable[[slice], BlockSums]) -> BlockSums:
     """Add up what `part` gives for each block of rows, on several cores if the rows are many."""
     if count < SHARES * SHARED_ROWS:
         return _total(map(part, blocks(count)))
     every, handling = list(blocks(count, SHARED_ROWS)), np.geterr()
 
-    def share(first: int) -> Sums:
+    def share(first: int) -> BlockSums:
         with np.errstate(**handling):
             return _total(map(part, every[first::SHARES]))
 
@@ -37,7 +37,7 @@ def summed(count: int, part: Callable[[slice], Sums]) -> Sums:
         return _total(pool.map(share, range(SHARES)))
 
 
-def _total(parts: Iterable[Sums]) -> Sums:
+def _total(parts: Iterable[BlockSums]) -> BlockSums:
     return reduce(lambda a, b: tuple(map(operator.add, a, b)), parts)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rifl.arrays import Floats, Ints
-from rifl.models.blocks import ROWS, Sums, blocks, centre_of, summed
+from rifl.models.blocks import ROWS, BlockSums, blocks, centre_of, summed
 from rifl.models.newton import Derivatives, Maximum
 from rifl.models.pilot import from_pilot
 from rifl.models.sample import Sample
@@ -125,7 +125,7 @@ class Glm(ABC):
         w = self.weights[rows]
         return RowBlock(rows, z, mean, float(w @ (y * eta - cumulant)), w * (y - mean), w * variance)
 
-    def _summed(self, coef: Floats, part: Callable[[RowBlock], Sums]) -> Sums:
+    def _summed(self, coef: Floats, part: Callable[[RowBlock], BlockSums]) -> BlockSums:
         if self._whole is None:
             return summed(len(self.y), lambda rows: part(self._rows(coef, rows, self.columns(rows))))
         if self._last is None or self._last[0] is not coef:  # the penalty follows at the same point
@@ -136,7 +136,7 @@ class Glm(ABC):
         return np.sqrt(information.diagonal() / self.size)
 
     def at(self, coef: Floats) -> Derivatives:
-        def part(rows: RowBlock) -> Sums:
+        def part(rows: RowBlock) -> BlockSums:
             return rows.loglik, rows.z @ rows.residual, _squares(rows.z, np.sqrt(rows.variance))
 
         return Derivatives(*self._summed(coef, part))
@@ -144,7 +144,7 @@ class Glm(ABC):
     def penalty_gradient(self, coef: Floats, inverse: Floats) -> Floats:
         kept = self._keep()
 
-        def part(rows: RowBlock) -> Sums:
+        def part(rows: RowBlock) -> BlockSums:
             return (rows.z @ (self._leverage(rows, inverse @ rows.z, kept) * self.half_skew(rows.mean)),)
 
         return np.asarray(self._summed(coef, part)[0])
@@ -158,7 +158,7 @@ class Glm(ABC):
         coef, inverse, n = best.coef, best.inverse, len(self.y)
         kept = self._keep() if jackknife else None
 
-        def part(rows: RowBlock) -> Sums:
+        def part(rows: RowBlock) -> BlockSums:
             influence, residual = inverse @ rows.z, rows.residual
             if kept is None:
                 return _squares(influence, residual), np.zeros_like(inverse), 0.0

@@ -10,7 +10,7 @@ from rifl.arrays import Floats, Ints
 from rifl.models.blocks import ROWS, blocks
 
 
-class Batch(NamedTuple):
+class GroupBatch(NamedTuple):
     """Its methods take values by row, along the last axis, and give values by group."""
 
     rows: slice | Ints
@@ -37,7 +37,7 @@ class Groups:
         """By code."""
         return values if self.codes is None else np.asarray(np.bincount(self.codes, values), float)
 
-    def batches(self, bounds: Floats | None = None, limit: float = 0.0) -> Iterator[Batch]:
+    def batches(self, bounds: Floats | None = None, limit: float = 0.0) -> Iterator[GroupBatch]:
         """Every group or, given `bounds` by row, only those whose bounds add up to more than the limit."""
         wanted = None if bounds is None else self.sums(bounds) > limit
         if self.codes is not None:
@@ -45,16 +45,16 @@ class Groups:
             yield from _whole_groups(self.codes, rows if wanted is None else rows[wanted[self.codes[rows]]])
         elif wanted is not None:
             rows = np.flatnonzero(wanted)
-            yield from (Batch(rows[block]) for block in blocks(len(rows)))
+            yield from (GroupBatch(rows[block]) for block in blocks(len(rows)))
         else:
-            yield from map(Batch, blocks(self.rows))
+            yield from map(GroupBatch, blocks(self.rows))
 
 
-def _whole_groups(codes: Ints, rows: Ints) -> Iterator[Batch]:
+def _whole_groups(codes: Ints, rows: Ints) -> Iterator[GroupBatch]:
     """`rows` are sorted by code."""
     if not len(rows):
         return
     starts = np.flatnonzero(np.diff(codes[rows], prepend=-1))
     cuts = np.flatnonzero(np.diff(starts // ROWS)) + 1
     for some, firsts in zip(np.split(rows, starts[cuts]), np.split(starts, cuts), strict=True):
-        yield Batch(some, firsts - firsts[0])
+        yield GroupBatch(some, firsts - firsts[0])

@@ -1,104 +1,19 @@
-"""A figure as shapes and text, in pixels from the top left.
+"""A figure, as a list of marks.
 
 A report holds dozens of figures and must render at once, under a policy that forbids inline styles, with
 names in any script. So figures are written straight to SVG, where text stays text and the browser supplies
 the fonts. Matplotlib paints the same marks for PDF and PNG.
 """
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from rifl.errors import InputError
-from rifl.report.safe import printable
+from rifl.report.marks import FONT_SIZE, INK, WHITE, WIDTH, Mark, box, escaped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-Point = tuple[float, float]
-Anchor = Literal["start", "middle", "end"]
-
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Shape or text always repeats them.
-BLUE, ORANGE, VERMILION = "#0072b2", "#e69f00", "#c25400"
-INK, GREY, RULE, PALE_BLUE, PALE_GREY, WHITE = (
-    "#1c2733",
-    "#5f6b77",
-    "#d9dee4",
-    "#dcecf6",
-    "#f0f2f5",
-    "#ffffff",
-)
-FONT_SIZE = 12.0
-WIDTH = 780.0
-
-
-@dataclass(frozen=True)
-class Lines:
-    paths: Sequence[Sequence[Point]]
-    color: str
-    width: float = 1
-    dashed: bool = False
-
-    def svg(self) -> str:
-        dashes = ' stroke-dasharray="4 3"' * self.dashed
-        outline = "".join(map(_path, self.paths))
-        return (
-            f'<path d="{outline}" fill="none" stroke="{self.color}" stroke-width="{self.width:.3g}"{dashes}/>'
-        )
-
-
-@dataclass(frozen=True)
-class Area:
-    corners: Sequence[Point]
-    color: str
-
-    def svg(self) -> str:
-        return f'<path d="{_path(self.corners)}Z" fill="{self.color}"/>'
-
-
-@dataclass(frozen=True)
-class Dot:
-    x: float
-    y: float
-    radius: float
-    color: str
-    hollow: bool = False
-
-    def svg(self) -> str:
-        paint = f'fill="{WHITE if self.hollow else self.color}" stroke="{self.color}" stroke-width="1.5"'
-        return f'<circle cx="{self.x:.1f}" cy="{self.y:.1f}" r="{self.radius:.1f}" {paint}/>'
-
-
-@dataclass(frozen=True)
-class Text:
-    """`y` is the middle of the line. Upright text reads from the bottom."""
-
-    x: float
-    y: float
-    text: str
-    anchor: Anchor = "start"
-    color: str = INK
-    size: float = FONT_SIZE
-    bold: bool = False
-    upright: bool = False
-    tooltip: str = ""
-
-    def svg(self) -> str:
-        x, y = f"{self.x:.1f}", f"{self.y:.1f}"
-        options = (
-            f' text-anchor="{self.anchor}"' * (self.anchor != "start")
-            + f' fill="{self.color}"' * (self.color != INK)
-            + f' font-size="{self.size:g}"' * (self.size != FONT_SIZE)
-            + ' font-weight="bold"' * self.bold
-            + f' transform="rotate(-90 {x} {y})"' * self.upright
-        )
-        tooltip = f"<title>{_escaped(self.tooltip)}</title>" if self.tooltip else ""
-        return f'<text x="{x}" y="{y}" dy=".35em"{options}>{_escaped(self.text)}{tooltip}</text>'
-
-
-Mark = Lines | Area | Dot | Text
 
 
 @dataclass(repr=False)
@@ -116,7 +31,7 @@ class Drawing:
     def to_svg(self) -> str:
         width, height = round(self.width), round(self.height)
         return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="{_escaped(self.title)}" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="{escaped(self.title)}" '
             f'width="{width}" height="{height}" viewBox="0 0 {width} {height}" fill="{INK}" '
             f'font-family="Arial, Helvetica, sans-serif" font-size="{FONT_SIZE:g}">'
             f"{box(0, 0, width, height, WHITE).svg()}{''.join(mark.svg() for mark in self.marks)}</svg>"
@@ -127,7 +42,7 @@ class Drawing:
     def to_matplotlib(self) -> "Figure":
         from rifl.report.painting import paint
 
-        return paint(self)
+        return paint(self.marks, self.width, self.height)
 
     def to_bytes(self, format: str, *, dpi: int = 300) -> bytes:
         if format == "svg":
@@ -136,23 +51,7 @@ class Drawing:
             raise InputError(f"A figure cannot be saved as {format!r}. End its name with .svg, .pdf or .png.")
         from rifl.report.painting import encoded
 
-        return encoded(self, format, dpi)
+        return encoded(self.marks, self.width, self.height, format, dpi)
 
     def save(self, path: Path | str, *, dpi: int = 300) -> None:
         Path(path).write_bytes(self.to_bytes(Path(path).suffix.lower().removeprefix("."), dpi=dpi))
-
-
-def line(x0: float, y0: float, x1: float, y1: float, color: str, width: float = 1) -> Lines:
-    return Lines([[(x0, y0), (x1, y1)]], color, width)
-
-
-def box(x0: float, y0: float, x1: float, y1: float, color: str) -> Area:
-    return Area([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], color)
-
-
-def _path(points: Iterable[Point]) -> str:
-    return "M" + " ".join(f"{round(x, 1):g} {round(y, 1):g}" for x, y in points)
-
-
-def _escaped(text: str) -> str:
-    return escape(printable(text))

@@ -1,5 +1,6 @@
 """Paints a drawing with Matplotlib, for PDF and PNG."""
 
+from collections.abc import Sequence
 from io import BytesIO
 from threading import Lock
 
@@ -9,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Polygon
 
-from rifl.report.drawing import WHITE, Area, Dot, Drawing, Lines, Mark, Text
+from rifl.report.marks import WHITE, Area, Dot, Lines, Mark, Text
 from rifl.report.safe import printable
 
 _PIXELS_PER_INCH = 96
@@ -21,24 +22,24 @@ _NARROWING = 0.87  # it is wider than Arial, for which labels were measured
 _ALIGNMENT = {"start": "left", "middle": "center", "end": "right"}
 
 
-def paint(drawing: Drawing) -> Figure:
-    figure = Figure(figsize=(drawing.width / _PIXELS_PER_INCH, drawing.height / _PIXELS_PER_INCH))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, drawing.width), ylim=(drawing.height, 0))
+def paint(marks: Sequence[Mark], width: float, height: float) -> Figure:
+    figure = Figure(figsize=(width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
     axes.set_axis_off()
-    fonts = _fonts_for(drawing)
-    for layer, mark in enumerate(drawing.marks):
+    fonts = _fonts_for(marks)
+    for layer, mark in enumerate(marks):
         _paint(axes, mark, layer, fonts)
     return figure
 
 
-def encoded(drawing: Drawing, format: str, dpi: int) -> bytes:
+def encoded(marks: Sequence[Mark], width: float, height: float, format: str, dpi: int) -> bytes:
     content = BytesIO()
-    dpi = min(dpi, int(_MOST_PIXELS / drawing.height * _PIXELS_PER_INCH))
+    dpi = min(dpi, int(_MOST_PIXELS / height * _PIXELS_PER_INCH))
     with _ONE_AT_A_TIME:
         # Journals prefer TrueType (42), but only Type 3 can embed every other font that names may need.
-        font_type = 42 if _fonts_for(drawing) == [_FONT] else 3
+        font_type = 42 if _fonts_for(marks) == [_FONT] else 3
         with rc_context({"pdf.fonttype": font_type}):
-            paint(drawing).savefig(content, format=format, dpi=dpi)
+            paint(marks, width, height).savefig(content, format=format, dpi=dpi)
     return content.getvalue()
 
 
@@ -73,9 +74,9 @@ def _paint(axes: Axes, mark: Mark, layer: int, fonts: list[str]) -> None:
             )
 
 
-def _fonts_for(drawing: Drawing) -> list[str]:
+def _fonts_for(marks: Sequence[Mark]) -> list[str]:
     """The default font, then installed ones until every character is covered."""
-    text = "".join(printable(mark.text) for mark in drawing.marks if isinstance(mark, Text))
+    text = "".join(printable(mark.text) for mark in marks if isinstance(mark, Text))
     missing, fonts = set(map(ord, text)), []
     regular = (
         font for font in font_manager.fontManager.ttflist if (font.style, font.weight) == ("normal", 400)

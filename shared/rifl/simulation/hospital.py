@@ -11,7 +11,7 @@ from rifl.models.sample import Sample
 
 
 @dataclass(frozen=True)
-class Population:
+class SimulatedPopulation:
     """What hospitals have in common. The first covariate is the exposure."""
 
     family: str = "logistic"

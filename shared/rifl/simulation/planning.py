@@ -11,7 +11,7 @@ from rifl import limits
 from rifl.errors import InputError
 from rifl.models.families import FAMILIES
 from rifl.schema import Message
-from rifl.simulation.hospital import Population
+from rifl.simulation.hospital import SimulatedPopulation
 from rifl.simulation.regression import RegressionDesign
 from rifl.study.model import FamilyName
 
@@ -61,7 +61,7 @@ class PlannedConsortium(Message):
             sizes,
             slopes=(self.effect, *np.resize(ADJUSTERS, self.terms - 1).tolist()),
             shifts=(shift,) * (len(sizes) - agreeing),
-            population=Population(self.family, self.exposed, self.event_rate, 0.3, self.dispersion),
+            population=SimulatedPopulation(self.family, self.exposed, self.event_rate, 0.3, self.dispersion),
             silent=self.silent,
             squared_norm=self.squared_norm,
             model_options={"estimator": self.estimator},

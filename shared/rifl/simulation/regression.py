@@ -16,7 +16,7 @@ from rifl.errors import FitError, InputError
 from rifl.inference.inputs import Outputs
 from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
-from rifl.simulation.hospital import Population
+from rifl.simulation.hospital import SimulatedPopulation
 from rifl.simulation.in_memory import answer_in_memory
 from rifl.simulation.trial import Trial
 from rifl.study.study import Study
@@ -35,7 +35,7 @@ class RegressionDesign:
     slopes: tuple[float, ...]
     shifts: tuple[float, ...] = ()
     shifted_terms: int = 1
-    population: Population = field(default_factory=Population)
+    population: SimulatedPopulation = field(default_factory=SimulatedPopulation)
     baselines: tuple[float, ...] = (0.0,)  # repeated over the sites
     silent: int = 0  # this many agreeing sites never answer
     eligible_only: bool = False  # redraw a hospital that is too small to count towards the majority

@@ -11,7 +11,7 @@ from rifl.study.assumptions import AgreeOn, Alpha, Majority, Resamples
 from rifl.study.criteria import Criteria
 from rifl.study.model import Model
 from rifl.study.parts import Part, require_known
-from rifl.study.targets import Combination, Estimand, SquaredNorm, Targets, name_of
+from rifl.study.targets import Combination, SquaredNorm, StatedTarget, Targets, name_of
 
 
 class Question(Part):
@@ -25,7 +25,7 @@ class Question(Part):
     resamples: Resamples
 
     @property
-    def estimands(self) -> tuple[Estimand, ...]:
+    def estimands(self) -> tuple[StatedTarget, ...]:
         return self.targets or self.model.term_names
 
     @property
@@ -45,7 +45,7 @@ class Question(Part):
         needed.update(() if self.agree_on == "target" else self.agree_on)
         return tuple(term for term in self.model.term_names if term in needed)
 
-    def weights_of(self, target: Estimand) -> dict[str, float]:
+    def weights_of(self, target: StatedTarget) -> dict[str, float]:
         """The terms on which a target rests; for a linear one, with their weights."""
         if isinstance(target, SquaredNorm):
             terms = self.model.term_names if target.squared_norm is True else target.squared_norm

@@ -53,18 +53,18 @@ def _choose_target(value: Any) -> Any:
     return _NAME.validate_python(value)
 
 
-Estimand = Annotated[Name | Combination | SquaredNorm, BeforeValidator(_choose_target)]
+StatedTarget = Annotated[Name | Combination | SquaredNorm, BeforeValidator(_choose_target)]
 
 
-def name_of(target: Estimand) -> str:
+def name_of(target: StatedTarget) -> str:
     return target if isinstance(target, str) else target.name
 
 
-def _are_distinct(targets: tuple[Estimand, ...]) -> tuple[Estimand, ...]:
+def _are_distinct(targets: tuple[StatedTarget, ...]) -> tuple[StatedTarget, ...]:
     if not targets:
         raise ValueError("the list is empty; remove it to get every term")
     require_distinct(map(name_of, targets), "remove or rename one")
     return targets
 
 
-Targets = Annotated[tuple[Estimand, ...], Field(max_length=limits.TARGETS), AfterValidator(_are_distinct)]
+Targets = Annotated[tuple[StatedTarget, ...], Field(max_length=limits.TARGETS), AfterValidator(_are_distinct)]

@@ -23,13 +23,13 @@ StudyState = Literal["open", "stalled", "analysing", "published", "failed", "can
 Progress = Literal["waiting", "answered", "declined", "absent", "not_asked"]
 
 
-class Reply(Message):
+class ApiReply(Message):
     """Unknown fields are ignored, so that a client still reads a newer coordinator."""
 
     model_config = ConfigDict(extra="ignore")
 
 
-class Problem(Reply):
+class Problem(ApiReply):
     """An error, as in RFC 9457."""
 
     type: str = "about:blank"
@@ -60,7 +60,7 @@ class TokenRequest(Message):
     role: UserRole = "analyst"
 
 
-class TokenInfo(Reply):
+class TokenInfo(ApiReply):
     id: Id
     name: Name
     role: UserRole
@@ -80,7 +80,7 @@ class InvitationRequest(Message):
     """Whether it may replace the key of an enrolled or revoked site."""
 
 
-class InvitationInfo(Reply):
+class InvitationInfo(ApiReply):
     id: Id
     site: Name
     rekey: bool
@@ -96,7 +96,7 @@ class SiteName(Message):
     site: Name
 
 
-class SiteInfo(Reply):
+class SiteInfo(ApiReply):
     name: Name
     key: PublicKey
     enrolled_at: AwareDatetime
@@ -109,7 +109,7 @@ class Extension(Message):
     """The open round's new deadline, counted from now."""
 
 
-class StudyInfo(Reply):
+class StudyInfo(ApiReply):
     id: StudyId
     name: Name
     hash: Digest
@@ -124,7 +124,7 @@ class StudyInfo(Reply):
     error: str | None = None
 
 
-class SiteProgress(Reply):
+class SiteProgress(ApiReply):
     name: Name
     rounds: tuple[Progress, ...]
     """One for each round so far."""
@@ -135,7 +135,7 @@ class SiteProgress(Reply):
     """Its agent lacks a feature that the study requires, so it can neither answer nor get its copy."""
 
 
-class ReanalysisInfo(Reply):
+class ReanalysisInfo(ApiReply):
     label: Name
     state: Literal["pending", "done", "failed"]
     error: str | None = None
@@ -167,20 +167,20 @@ class StudyStatus(StudyInfo):
         return self.state not in ("open", "analysing") and not busy
 
 
-class StudyPage(Reply):
+class StudyPage(ApiReply):
     studies: tuple[StudyInfo, ...]
     """Newest first."""
     next: StudyId | None = None
     """Sent as `before`, it gives the following page."""
 
 
-class SignedResult(Reply):
+class SignedResult(ApiReply):
     keys: tuple[Envelope, ...]
     result: Envelope
     """Signed by the newest of `keys`."""
 
 
-class AuditEntry(Reply):
+class AuditEntry(ApiReply):
     number: int
     at: str
     actor: str

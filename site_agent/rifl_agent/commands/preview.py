@@ -11,11 +11,11 @@ from rifl import rounds
 from rifl.errors import InputError
 from rifl.study.assumptions import Assumptions
 from rifl.study.study import Study
-from rifl_agent.data.source import Source
 from rifl_agent.release.drafting import Draft, Drafter
 from rifl_agent.storage.config import Config
 from rifl_agent.storage.policy import Policy
 from rifl_agent.storage.site import Site
+from rifl_agent.storage.source import Source
 
 
 def drafts(

@@ -23,8 +23,8 @@ from rifl.tables.table import Table
 from rifl_agent.data.checks import Checks
 from rifl_agent.data.patients import Patients
 from rifl_agent.data.selection import Selection
-from rifl_agent.data.source import Source
 from rifl_agent.storage.policy import Policy
+from rifl_agent.storage.source import Source
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from rifl.errors import InputError
 from rifl.study.variables import Use
 from rifl.tables.read import read_query, read_table
 from rifl.tables.table import Table
-from rifl_agent.data.source import Source
+from rifl_agent.storage.source import Source
 
 
 def read(uses: Collection[Use], source: Source, folder: Path) -> Table:

@@ -18,7 +18,7 @@ from rifl.tables.request import shown
 from rifl.tables.table import ABSENT, UNKNOWN, Table
 from rifl_agent.data.checks import Checks, Implausible
 from rifl_agent.data.checksums import Checksums
-from rifl_agent.data.source import Source
+from rifl_agent.storage.source import Source
 
 # Past this share, implausible values point to a wrong unit or a code, and the rest cannot be trusted.
 FEW_IMPLAUSIBLE = 0.05

@@ -8,7 +8,7 @@ from rifl.schema import Message
 from rifl.wire.messages import Task
 from rifl_agent.storage.site import Request, Site
 
-Standing = Literal["upgrade needed", "awaiting approval", "held", "approved", "declined"]
+ApprovalState = Literal["upgrade needed", "awaiting approval", "held", "approved", "declined"]
 
 
 class Decision(Message):
@@ -40,7 +40,7 @@ def has_standing_rule(site: Site, request: Request) -> bool:
     return any(rule.covers(request.plan.study, site.identity.site) for rule in site.config.policy.approve)
 
 
-def standing(site: Site, request: Request) -> Standing:
+def standing(site: Site, request: Request) -> ApprovalState:
     if request.understood is None:
         return "upgrade needed"
     decision = latest_decision(site, request.study_hash)

@@ -26,9 +26,9 @@ from rifl_agent.data.checks import Checks
 from rifl_agent.data.cohort import SiteData, prepare
 from rifl_agent.data.patients import identified_rows
 from rifl_agent.data.reading import read
-from rifl_agent.data.source import Source
 from rifl_agent.release import similar
 from rifl_agent.storage.config import Config
+from rifl_agent.storage.source import Source
 from rifl_agent.storage.store import PastRelease, RoundMemory
 
 log = logging.getLogger(__name__)

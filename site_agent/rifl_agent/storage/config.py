@@ -7,8 +7,8 @@ from typing import Literal, Self
 
 from rifl.errors import InputError
 from rifl.schema import Message, Name
-from rifl_agent.data.source import Source
 from rifl_agent.storage.policy import Policy
+from rifl_agent.storage.source import Source
 
 
 class Network(Message):

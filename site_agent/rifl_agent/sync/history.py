@@ -13,7 +13,7 @@ from rifl_agent.sync.receiving import DISPUTED
 
 
 @dataclass(frozen=True)
-class StudyState:
+class StudyAtSite:
     hash: str
     id: str
     name: str
@@ -21,7 +21,7 @@ class StudyState:
     detail: str = ""
 
 
-def studies(site: Site) -> list[StudyState]:
+def studies(site: Site) -> list[StudyAtSite]:
     waiting = {request.study_hash: request for request in site.requests()}
     unsent = {entry.study for entry in site.store.outbox()}
     names = {}
@@ -43,7 +43,7 @@ def studies(site: Site) -> list[StudyState]:
             state = "result disputed"
         elif answers:
             state = "sending" if study in unsent else "answered"
-        states.append(StudyState(study, study_id, name, state, detail))
+        states.append(StudyAtSite(study, study_id, name, state, detail))
     return states
 
 

@@ -2,6 +2,6 @@
 
 from rifl.analyses.highdim.combination import check, combine
 from rifl.analyses.highdim.site import answer, messages
-from rifl.analyses.kind import Kind
+from rifl.analyses.kind import AnalysisKind
 
-KIND = Kind(answer, check, combine, messages)
+KIND = AnalysisKind(answer, check, combine, messages)

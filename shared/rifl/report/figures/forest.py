@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from statistics import NormalDist, median
 
 from rifl.report import wording
-from rifl.report.drawing import (
+from rifl.report.drawing import Drawing
+from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, legend, row_height, shortened
+from rifl.report.marks import (
     BLUE,
     GREY,
     INK,
@@ -16,14 +18,12 @@ from rifl.report.drawing import (
     WIDTH,
     Area,
     Dot,
-    Drawing,
     Lines,
     Mark,
     Text,
     box,
     line,
 )
-from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, legend, row_height, shortened
 from rifl.report.scale import Scale
 from rifl.results.findings import Findings
 from rifl.results.targets import Interval, Standing, Target

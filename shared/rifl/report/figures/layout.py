@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from unicodedata import east_asian_width
 
-from rifl.report.drawing import FONT_SIZE, GREY, INK, RULE, Drawing, Lines, Mark, Text, box, line
+from rifl.report.drawing import Drawing
+from rifl.report.marks import FONT_SIZE, GREY, INK, RULE, Lines, Mark, Text, box, line
 
 EVERY_ROW = slice(None)
 _RATIO_LADDERS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))

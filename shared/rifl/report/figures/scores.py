@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
-from rifl.report.drawing import INK, WHITE, WIDTH, Anchor, Drawing, Lines, Point, Text
+from rifl.report.drawing import Drawing
 from rifl.report.figures.layout import EVERY_ROW, column_width, legend, shortened
 from rifl.report.figures.votes import grid, runs
+from rifl.report.marks import INK, WHITE, WIDTH, Anchor, Lines, Point, Text
 from rifl.results.findings import Findings
 
 MOST_TARGETS = 40

@@ -1,6 +1,8 @@
 """The sensitivity curve: how the interval widens as more sites may be wrong."""
 
-from rifl.report.drawing import (
+from rifl.report.drawing import Drawing
+from rifl.report.figures.layout import Axis, column_width, legend, round_numbers
+from rifl.report.marks import (
     BLUE,
     GREY,
     INK,
@@ -11,13 +13,11 @@ from rifl.report.drawing import (
     WIDTH,
     Area,
     Dot,
-    Drawing,
     Lines,
     Text,
     box,
     line,
 )
-from rifl.report.figures.layout import Axis, column_width, legend, round_numbers
 from rifl.report.scale import Scale
 from rifl.results.findings import Findings
 from rifl.results.targets import Target

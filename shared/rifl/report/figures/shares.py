@@ -1,7 +1,8 @@
 """One share for each site: its overlap with the target population, or its weight in a maximin model."""
 
-from rifl.report.drawing import BLUE, WIDTH, Drawing, Text, box
+from rifl.report.drawing import Drawing
 from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, row_height
+from rifl.report.marks import BLUE, WIDTH, Text, box
 from rifl.report.wording import words
 from rifl.results.findings import Findings
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, groupby
 from typing import TypeVar
 
-from rifl.report.drawing import BLUE, GREY, INK, WHITE, WIDTH, Dot, Drawing, Lines, Point, Text, box
+from rifl.report.drawing import Drawing
 from rifl.report.figures.forest import estimated
 from rifl.report.figures.layout import column_width, legend, round_numbers, shortened
+from rifl.report.marks import BLUE, GREY, INK, WHITE, WIDTH, Dot, Lines, Point, Text, box
 from rifl.results.targets import Target
 
 MOST_IN_GRAPH = 30
