@@ -51,7 +51,7 @@ def combine(
     terms: Iterable[str] | None = None,
     targets: Iterable[TargetLike] | None = None,
     majority: int | float | Majority | Mapping[str, Any] | None = None,
-    agree_on: str | Sequence[str] = "model",
+    agree_on: str | Sequence[str] = "target",
     alpha: float = 0.05,
     simultaneous: bool = False,
     resamples: int = 1000,

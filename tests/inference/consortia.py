@@ -11,7 +11,7 @@ from rifl.inference import guaranteed
 from rifl.inference.engine import infer
 from rifl.inference.inputs import Assumption, Evidence, Outputs
 
-HEADLINE = Outputs(resamples=0, curve=False, comparators=False, diagnostics=False)
+HEADLINE = Outputs(resamples=0, curve=False, comparators=False, diagnostics=False, ladder=False)
 
 
 def consortium(seed, sites, terms=1, off=0, shift=4.0, spread=0.5, **fields):
@@ -36,7 +36,7 @@ def one_term(values, errors=1.0, **fields):
 
 
 def first(evidence, outputs=None, target="x0", **assumed):
-    return infer(evidence, [target], Assumption(**assumed), 1, outputs)[0]
+    return infer(evidence, [target], Assumption(**{"agree_on": "model", **assumed}), 1, outputs)[0]
 
 
 def _p(evidence, members, terms):

@@ -265,7 +265,7 @@ def test_coverage_of_a_square_that_one_site_dominates():
 def test_simultaneous_intervals_cover_together():
     def all_cover(seed, simultaneous):
         evidence = consortium(seed, 3, 6, off=1, shift=60)
-        targets = infer(evidence, None, Assumption(simultaneous=simultaneous), 0, HEADLINE)
+        targets = infer(evidence, None, Assumption(agree_on="model", simultaneous=simultaneous), 0, HEADLINE)
         return all(target.interval and 0 in target.interval for target in targets)
 
     assert np.mean([all_cover(seed, True) for seed in range(120)]) > 0.9

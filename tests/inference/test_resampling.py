@@ -100,6 +100,6 @@ def test_no_resampled_interval_where_no_rho_keeps_enough():
 
 
 def test_undecided_resamples_are_kept_and_counted(monkeypatch):
-    monkeypatch.setattr(resampling, "node_budget", lambda sites: 1)
+    monkeypatch.setattr(resampling, "_node_budget", lambda sites: 1)
     resampled = first(consortium(4, 40), Outputs(resamples=200)).resampled
     assert 0 < resampled.undecided <= resampled.kept

@@ -1,7 +1,7 @@
 """Input is refused here, before any work, with the name of the site at fault."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -58,13 +58,14 @@ def check_layout(evidence: Evidence) -> None:
     check_names("term", evidence.terms, limits.TERMS)
     sites, terms = len(evidence.sites), len(evidence.terms)
     distances, distance_errors = evidence.distances or (None, None)
+    weights = evidence.weights.values() if isinstance(evidence.weights, Mapping) else [evidence.weights]
     for name, array, shape in (
         ("estimates", evidence.estimates, (sites, terms)),
         ("covariances", evidence.covariances, (sites, terms, terms)),
         ("available", evidence.available, (sites, terms)),
         ("ineligible", evidence.ineligible, (sites, terms)),
         ("sizes", evidence.sizes, (sites,)),
-        ("weights", evidence.weights, (sites,)),
+        *(("weights", array, (sites,)) for array in weights),
         ("distances", distances, (sites, sites)),
         ("distance errors", distance_errors, (sites, sites)),
         ("shared", evidence.shared, (sites, sites)),

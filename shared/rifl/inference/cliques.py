@@ -93,6 +93,39 @@ def fill(space: Bits, sites: int) -> None:
 
 
 @compiled
+def mirror(conflicts: Bits) -> None:
+    """Copy the lower triangle into the empty upper one."""
+    sites, words = conflicts.shape
+    if words == 1:
+        for site in range(sites):
+            for other in range(site):
+                conflicts[other, 0] |= (conflicts[site, 0] >> other & 1) << site
+        return
+    block = np.empty(64, np.int64)
+    for row in range(words):
+        for column in range(row + 1):
+            for bit in range(64):
+                block[bit] = conflicts[64 * row + bit, column] if 64 * row + bit < sites else 0
+            _transpose(block)
+            for bit in range(min(64, sites - 64 * column)):
+                conflicts[64 * column + bit, row] |= block[bit]
+
+
+@compiled
+def _transpose(block: Bits) -> None:
+    """Of 64 x 64 bits, by swapping ever smaller quarters. Warren, Hacker's Delight, section 7-3."""
+    width, mask = 32, 0xFFFFFFFF
+    while width:
+        for start in range(0, 64, 2 * width):
+            for row in range(start, start + width):
+                swapped = ((block[row] >> width) ^ block[row + width]) & mask
+                block[row] ^= swapped << width
+                block[row + width] ^= swapped
+        width >>= 1
+        mask ^= mask << width
+
+
+@compiled
 def decide(conflicts: Bits, size: int, nodes: int, space: Bits) -> tuple[int, int]:
     """Is there a clique of `size`, starting from `space[0]`? Also, how many nodes were not needed.
 

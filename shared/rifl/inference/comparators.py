@@ -7,7 +7,7 @@ and voting with the maximum clique (VMC) are the paper's comparators.
 import math
 
 import numpy as np
-from scipy.special import chdtrc, ndtri
+from scipy.special import chdtrc, ndtri, stdtrit
 
 from rifl.arrays import Floats, Ints
 from rifl.inference.inputs import Evidence
@@ -21,21 +21,28 @@ _ZOOMS = 8
 
 
 def compare(estimates: TargetEstimates, pairwise: PairwiseTests, seed: int) -> tuple[Comparator, ...]:
-    def comparator(method: Method, pooled: tuple[float, float], tau2: float | None = None) -> Comparator:
-        estimate, se = pooled
-        lower, upper = normal_interval(estimate, se, pairwise.alpha)
-        return Comparator(method=method, estimate=estimate, se=se, lower=lower, upper=upper, tau2=tau2)
-
     def random_effects(method: Method, tau2: float) -> Comparator:
-        return comparator(method, pool(estimates.values, estimates.variances + tau2), tau2)
+        return _comparator(method, pool(estimates.values, estimates.variances + tau2), pairwise.alpha, tau2)
 
     return (
-        comparator("fixed", pool_among(estimates, slice(None))),
+        fixed_effect(estimates, pairwise.alpha),
         random_effects("dersimonian_laird", dersimonian_laird(estimates.values, estimates.variances)),
         random_effects("reml", reml(estimates.values, estimates.variances)),
-        comparator("median", median(estimates, seed)),
-        comparator("vmc", pool_among(estimates, pairwise.clique)),
+        _comparator("median", median(estimates, seed), pairwise.alpha),
+        _comparator("vmc", pool_among(estimates, pairwise.clique), pairwise.alpha),
     )
+
+
+def fixed_effect(estimates: TargetEstimates, alpha: float) -> Comparator:
+    return _comparator("fixed", pool_among(estimates, slice(None)), alpha)
+
+
+def _comparator(
+    method: Method, pooled: tuple[float, float], alpha: float, tau2: float | None = None
+) -> Comparator:
+    estimate, se = pooled
+    lower, upper = normal_interval(estimate, se, alpha)
+    return Comparator(method=method, estimate=estimate, se=se, lower=lower, upper=upper, tau2=tau2)
 
 
 def normal_interval(estimate: float, se: float, alpha: float) -> tuple[float, float]:
@@ -109,7 +116,35 @@ def reml(values: Floats, variances: Floats) -> float:
         else:
             best = int(np.append((shares * (squares + shares)).sum(axis=1)[:-1] > 1, False).argmin())
         low, high = grid[max(best - 1, 0)], grid[min(best + (zoom == 0), len(grid) - 1)]
+        if low == high:
+            break
     return float(least * math.expm1(high))
+
+
+def hartung_knapp(
+    estimates: TargetEstimates, alpha: float
+) -> tuple[float, tuple[float, float], tuple[float, float]]:
+    """The random-effects mean, its confidence interval, and the prediction interval for a new site.
+
+    With REML's tau^2, w = 1 / (s^2 + tau^2) and q = sum(w (b - mean)^2) / (n - 1):
+
+        confidence    mean +- t(n - 1) SE,  SE^2 = max(q, 1) / sum(w)
+        prediction    mean +- t(n - 2) sqrt(SE^2 + tau^2)
+
+    Knapp and Hartung (2003), Statistics in Medicine 22(17), whose floor on q keeps it from beating pooling;
+    Higgins, Thompson and Spiegelhalter (2009), JRSS A 172(1). Correlated sites add their shared variance.
+    """
+    values, count = estimates.values, len(estimates.rows)
+    tau2 = reml(values, estimates.own_variances)
+    variances = estimates.own_variances + tau2
+    mean, se = pool(values, variances)
+    variance = se**2 * max(cochran_q(values, variances) / (count - 1), 1)
+    if estimates.shared is not None:
+        shares = se**2 / variances
+        variance += max(float(shares @ estimates.shared @ shares), 0)
+    margin = -float(stdtrit(count - 1, alpha / 2)) * math.sqrt(variance)
+    reach = -float(stdtrit(count - 2, alpha / 2)) * math.sqrt(variance + tau2)
+    return mean, (mean - margin, mean + margin), (mean - reach, mean + reach)
 
 
 def median(estimates: TargetEstimates, seed: int) -> tuple[float, float]:

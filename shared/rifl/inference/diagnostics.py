@@ -19,6 +19,8 @@ from rifl.inference.majority import RequiredMajority
 from rifl.inference.sites import SiteSummaries, TargetEstimates
 
 _CONCENTRATION_STEPS = 10
+_STARTS = np.linspace(0, 1, 9)
+_STEPS_BY_TERM = 3
 _MOST_GROUPS = 10
 
 
@@ -63,23 +65,65 @@ class OutlierDiagnostics:
         """The trimmed majority, with every site that does not depart from it."""
         return np.asarray(trimmed | (self._departures(trimmed) <= self._threshold).all(axis=1))
 
+    def agrees_on_other_terms(self, members: Bools) -> Bools:
+        """The sites that depart from these on nothing but, perhaps, the target."""
+        return np.asarray((self._departures(members)[:, 1:] <= self._threshold).all(axis=1))
+
     def departs_on(self, members: Bools) -> list[tuple[str, ...]]:
         """For each site, the terms on which it differs from these sites, allowing for all the comparisons."""
-        departures = self._departures(members)
+        return self._named(self._departures(members))
+
+    def departs_term_by_term(self) -> list[tuple[str, ...]]:
+        """The same where no majority agrees on everything: each term has a reference of its own.
+
+        That is the term's best-fitting half of the sites, joined by those that do not depart from it.
+        Each site is compared with the rest of those.
+        """
+        trimmed = self._trimmed_by_term()
+        reweighted = self._given & (self._from_the_rest(trimmed) <= self._threshold)
+        return self._named(self._from_the_rest(np.where(reweighted.sum(axis=0) > 1, reweighted, trimmed)))
+
+    def _trimmed_by_term(self) -> Bools:
+        """(n, terms). The steps start at several quantiles, since two camps may be nearly of a size."""
+        counts, columns = self._given.sum(axis=0), np.arange(len(self._names))
+        ranked = np.sort(np.where(self._given, self._values, np.finfo(float).max), axis=0)
+        centres = np.where(counts > 0, ranked[np.outer(_STARTS, counts - 1).round().astype(int), columns], 0)
+        last = np.maximum((counts - 1) // 2, 1)  # half the sites, and at least two
+        for _ in range(_STEPS_BY_TERM):  # on arrays of (starts, n, terms)
+            squares = np.where(self._given, (self._values - centres[:, None]) ** 2 / self._variances, np.inf)
+            members = self._given & (squares <= np.sort(squares, axis=1)[:, None, last, columns])
+            centres = _means(self._values[:, None], (members / self._variances).transpose(1, 0, 2))
+        best = np.where(members, squares, 0).sum(axis=1).argmin(axis=0)
+        return np.asarray(members[best, :, columns].T)
+
+    def _from_the_rest(self, members: Bools) -> Floats:
+        """(n, terms): each site's distance, in SE, from the pool of the other members."""
+        weights = capped_at_half(members / self._variances)
+        parts = np.array([weights, weights * self._values, weights**2 * self._variances])
+        rest, moment, variance = parts.sum(axis=1, keepdims=True) - parts
+        errors = np.sqrt(rest**2 * self._variances + np.maximum(variance, 0))
+        gaps = np.abs(rest * self._values - moment)
+        return np.asarray(np.divide(gaps, errors, out=np.zeros_like(gaps), where=self._given & (errors > 0)))
+
+    def _named(self, departures: Floats) -> list[tuple[str, ...]]:
         counts = (departures > self._threshold).sum(axis=1).tolist()
         ranks = np.argsort(-departures, axis=1, kind="stable").tolist()
         return [
             tuple(self._names[j] for j in rank[:count]) for rank, count in zip(ranks, counts, strict=True)
         ]
 
-    def terms_at_fault(self, trimmed: Bools) -> tuple[str, ...]:
-        """The terms on which even the best-fitting majority disagrees; at least the worst of them."""
+    def terms_at_fault(self, trimmed: Bools, on_target: bool) -> tuple[str, ...]:
+        """The terms on which even the best-fitting majority disagrees; at least the worst of them.
+
+        The target is among them just if `on_target`: if no majority agrees on it alone.
+        """
         given = self._given & trimmed[:, None]
         precisions = given / self._variances
         q = (precisions * (self._values - _means(self._values, precisions)) ** 2).sum(axis=0)
         p = chdtrc(np.maximum(given.sum(axis=0) - 1, 1), q)
-        ranks = np.lexsort((-q, p))[: max(1, int((p < self._alpha / len(p)).sum()))]
-        return tuple(self._names[column] for column in ranks)
+        ranks = np.lexsort((-q, p)).tolist()
+        faults = [column for column in ranks if (p[column] < self._alpha / len(p) if column else on_target)]
+        return tuple(self._names[column] for column in faults or [column for column in ranks if column][:1])
 
     def groups(self, compatible: Bools, passes: Callable[[Ints], bool]) -> list[Ints]:
         """Disjoint sets that would each pass as a majority does, largest first."""

@@ -1,23 +1,24 @@
 """The entry point: evidence in, one result for each target out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from rifl import limits
-from rifl.arrays import Bools, Floats, Ints
+from rifl.arrays import Floats, Ints
 from rifl.errors import InputError
-from rifl.inference import checks, comparators, majority
+from rifl.inference import checks, comparators, headline, ladder, majority
 from rifl.inference.diagnostics import OutlierDiagnostics, capped_at_half
-from rifl.inference.guaranteed import Hull, PlausibleSets
+from rifl.inference.guaranteed import PlausibleSets
 from rifl.inference.inputs import Assumption, Estimand, Evidence, Outputs
+from rifl.inference.middle import middle
 from rifl.inference.resampling import Resampling, resample
 from rifl.inference.sites import SiteSummaries, TargetEstimates
 from rifl.inference.votes import PairwiseTests, distance_z
-from rifl.inference.wald import vector_tests
-from rifl.results.targets import CurvePoint, Group, Interval, Pairs, Resampled, Standing, Target
+from rifl.inference.wald import VectorTests, vector_tests
+from rifl.results.targets import Group, Interval, Middle, Pairs, Resampled, Rung, Standing, Target
 
 # In pairs x targets: past these, a result leaves out the pairs' statistics, and then their votes too.
 _MOST_STATISTICS = 700_000
@@ -55,9 +56,11 @@ class _Common:
             raise InputError(f'agree_on is {agree_on!r}; give "model", "target" or a list of terms.')
         terms = summaries.terms if agree_on == "model" else () if agree_on == "target" else agree_on
         self.shared_columns = summaries.columns(terms, "agree_on")
-        self.votes_on_given_distances = summaries.distances is not None and agree_on != "target"
         self.vector_tests = cache(partial(vector_tests, summaries))
-        self.distance_z = cache(partial(distance_z, summaries))
+
+    @cached_property
+    def distance_z(self) -> Floats:
+        return distance_z(self.summaries, tuple(range(len(self.summaries.terms))))
 
 
 class _TargetInference:
@@ -71,88 +74,135 @@ class _TargetInference:
         linear = estimates.kind != "squared_norm"
         alone = linear and len(estimates.columns) == 1 and common.shared_columns == estimates.columns
         self.columns = () if alone else common.shared_columns
+        self.fields: dict[str, Any] = {}  # of the target
+        self.by_site: dict[str, Sequence[Any]] = {}  # of the standings, with one value for each contributor
 
     def result(self) -> Target:
-        common, estimates, required = self.common, self.estimates, self.required
-        about = partial(
-            Target, name=estimates.name, kind=estimates.kind, alpha=common.alpha, counts=self.counts
+        """Each step fills in some of the target's fields, and some of each contributor's."""
+        common, estimates = self.common, self.estimates
+        if self.counts.contributing < majority.FEWEST_SITES:
+            self._pool_the_few()
+        else:
+            self._analyse()
+        return Target(
+            name=estimates.name,
+            kind=estimates.kind,
+            alpha=common.alpha,
+            counts=self.counts,
+            sites=self._standings(),
+            **self.fields,
         )
-        if required is None:
-            return about(status="too_few_sites", sites=self._standings({}))
 
+    def _pool_the_few(self) -> None:
+        common, counts = self.common, self.counts
+        self.fields["status"] = "too_few_sites"
+        if counts.contributing:
+            self.fields["pool"] = comparators.fixed_effect(self.estimates, common.alpha)
+        if common.outputs.ladder:
+            own = Rung(name="stated", agreeing=counts.assumed, reason="too_few_sites")
+            self.fields["ladder"] = ladder.without_intervals(
+                own, common.majority, counts.roster - counts.ineligible
+            )
+
+    def _analyse(self) -> None:
+        common, estimates, fields, required = self.common, self.estimates, self.fields, self.required
         tests = common.vector_tests(self.columns) if self.columns else None
-        plausible = PlausibleSets(estimates, tests, self.summaries.calibrated[estimates.rows], common.alpha)
-        hull, curve = self._hull_and_curve(plausible, required)
-        outliers = OutlierDiagnostics(self.summaries, estimates, self.columns, common.alpha)
-        trimmed = outliers.trimmed(required)
-        details: dict[str, Any] = {}  # of the target
-        by_site: dict[str, Sequence[Any]] = {"weight": (estimates.weights / estimates.weights.sum()).tolist()}
+        plausible = self._plausible_sets(tests)
+        intervals = ladder.Ladder(self.summaries, estimates, plausible, common.majority)
+        fields["middle"] = median = middle(estimates, self.counts.missing, common.alpha)
+        fields["headline"] = headline.without_majority(median)
+        if common.outputs.ladder:
+            fields["ladder"] = intervals.rungs(median, common.alpha)
+        if required is None:
+            fields["status"] = "too_few_sites"
+            return
 
-        if hull is not None:
-            reweighted = outliers.reweighted(trimmed)
-            details |= self._headline(hull, reweighted)
-            if common.outputs.diagnostics:
-                by_site["plausible"] = plausible.possible_members(required).tolist()
-                by_site["departs_on"] = outliers.departs_on(reweighted)
-        elif common.outputs.diagnostics:
-            by_site["plausible"] = [False] * len(trimmed)
-            groups = outliers.groups(plausible.compatible(len(trimmed)), plausible.passes)
-            details["groups"] = tuple(map(self._group, groups))
-            details["terms_at_fault"] = outliers.terms_at_fault(trimmed)
-        if resampling := self._resample():
-            details["resampled"], by_site["score"] = self._resampled(resampling), resampling.scores.tolist()
-        if common.outputs.comparators:
-            details["comparators"] = comparators.compare(estimates, self._pairwise, common.seed)
-            details["heterogeneity"] = comparators.heterogeneity(estimates.values, estimates.variances)
-        return about(
-            status="no_majority" if hull is None else "ok",
-            screened_on=tuple(self.summaries.terms[column] for column in tests.columns) if tests else (),
-            curve=curve,
-            tipping_point=next((point.may_differ for point in curve if 0.0 not in point), None),
-            sites=self._standings(by_site),
-            pairs=self._pairs() if common.outputs.diagnostics else None,
-            **details,
+        own = intervals.under(common.majority)
+        fields["screened_on"] = (
+            tuple(self.summaries.terms[column] for column in tests.columns) if tests else ()
         )
+        fields["curve"] = curve = intervals.curve() if common.outputs.curve else ()
+        self.by_site["weight"] = (estimates.weights / estimates.weights.sum()).tolist()
+        if own.interval is None:
+            self._without_majority(plausible, required, screened=tests is not None)
+        else:
+            self._with_majority(plausible, required, own.interval, median)
+            fields["exact"] = own.exact
+            fields["tipping_point"] = next((point.may_differ for point in curve if 0.0 not in point), None)
+            if common.outputs.ladder:
+                fields["tipping_share"] = intervals.tipping_share()
+                if common.majority.patients is None:
+                    fields["smallest_majority"] = intervals.smallest_majority(required.sites)
+        self._other_methods()
 
-    def _headline(self, hull: Hull, reweighted: Bools) -> dict[str, Any]:
-        interval = Interval(**self._ends(hull.lower, hull.upper))
-        pooled = float(self.estimates.pool(capped_at_half(self.estimates.weights * reweighted))[0])
-        return {
+    def _plausible_sets(self, tests: VectorTests | None) -> PlausibleSets:
+        calibrated = self.summaries.calibrated[self.estimates.rows]
+        return PlausibleSets(self.estimates, tests, calibrated, self.common.alpha)
+
+    def _with_majority(
+        self,
+        plausible: PlausibleSets,
+        required: majority.RequiredMajority,
+        interval: Interval,
+        median: Middle,
+    ) -> None:
+        estimates = self.estimates
+        outliers = OutlierDiagnostics(self.summaries, estimates, self.columns, self.common.alpha)
+        pooled = outliers.reweighted(outliers.trimmed(required))
+        weights = capped_at_half(estimates.weights * pooled)
+        estimate = min(max(float(estimates.pool(weights)[0]), interval.lower), interval.upper)
+        p = headline.agreement_p(estimates, weights, outliers.agrees_on_other_terms(pooled))
+        self.fields |= {
+            "status": "ok",
             "interval": interval,
-            "exact": hull.exact,
-            "estimate": min(max(pooled, interval.lower), interval.upper),
-            "pooled_sites": int(reweighted.sum()),
+            "estimate": estimate,
+            "pooled_sites": int(pooled.sum()),
+            "headline": headline.with_majority(interval, estimate, median, p, len(estimates.rows)),
         }
+        if self.common.outputs.diagnostics:
+            self.by_site["plausible"] = plausible.possible_members(required).tolist()
+            self.by_site["departs_on"] = outliers.departs_on(pooled)
 
-    def _hull_and_curve(
-        self, plausible: PlausibleSets, required: majority.RequiredMajority
-    ) -> tuple[Hull | None, tuple[CurvePoint, ...]]:
-        missing, eligible = self.counts.missing, self.counts.roster - self.counts.ineligible
-        by_sites, wanted = self.common.majority.patients is None, self.common.outputs.curve
-        starts = [required.sites] if by_sites else []
-        if wanted:
-            starts.append(max(majority.bare(eligible) - missing, 1))
-        hulls = plausible.nested_hulls(min(starts)) if starts else {}
-        curve = tuple(
-            CurvePoint(agreeing=size + missing, may_differ=eligible - size - missing, **self._ends(*hull[:2]))
-            for size, hull in hulls.items()
-            if wanted
-        )
-        return hulls.get(required.sites) if by_sites else plausible.hull(required), curve
+    def _without_majority(
+        self, plausible: PlausibleSets, required: majority.RequiredMajority, screened: bool
+    ) -> None:
+        common, estimates, count = self.common, self.estimates, self.counts.contributing
+        self.fields["status"] = "no_majority"
+        if not common.outputs.diagnostics:
+            return
+        alone = None
+        if screened:
+            unscreened = ladder.Ladder(self.summaries, estimates, self._plausible_sets(None), common.majority)
+            alone = unscreened.under(common.majority).interval
+        outliers = OutlierDiagnostics(self.summaries, estimates, self.columns, common.alpha)
+        self.fields |= {
+            "contradicted": "target" if alone is None else "other_terms",
+            "target_alone": alone,
+            "groups": tuple(map(self._group, outliers.groups(plausible.compatible(count), plausible.passes))),
+            "terms_at_fault": outliers.terms_at_fault(outliers.trimmed(required), on_target=alone is None),
+        }
+        self.by_site |= {"plausible": [False] * count, "departs_on": outliers.departs_term_by_term()}
 
-    def _ends(self, lower: float, upper: float) -> dict[str, float]:
-        if self.estimates.kind == "squared_norm":
-            # Estimates below zero must not shrink the interval to a point.
-            error = comparators.pool(self.estimates.values, self.estimates.variances)[1]
-            lower, upper = max(lower, 0.0), max(upper, error)
-        return {"lower": lower, "upper": upper}
+    def _other_methods(self) -> None:
+        common, estimates, fields = self.common, self.estimates, self.fields
+        if resampling := self._resample():
+            fields["resampled"], self.by_site["score"] = (
+                self._resampled(resampling),
+                resampling.scores.tolist(),
+            )
+        if common.outputs.comparators:
+            fields["comparators"] = comparators.compare(estimates, self._pairwise, common.seed)
+            fields["heterogeneity"] = comparators.heterogeneity(estimates.values, estimates.variances)
+        if common.outputs.diagnostics:
+            fields["pairs"] = self._pairs()
 
     @cached_property
     def _pairwise(self) -> PairwiseTests:
-        model_z = None
-        if self.columns or self.common.votes_on_given_distances:
-            model_z = self.common.distance_z(self.columns)[np.ix_(self.estimates.rows, self.estimates.rows)]
-        return PairwiseTests(self.estimates.pair_z, model_z, self.common.alpha)
+        """As published: on every term that was released, whatever the majority is assumed to share."""
+        summaries, estimates, model_z = self.summaries, self.estimates, None
+        if len(summaries.terms) > 1 or estimates.kind == "squared_norm" or summaries.distances is not None:
+            model_z = self.common.distance_z[np.ix_(estimates.rows, estimates.rows)]
+        return PairwiseTests(estimates.pair_z, model_z, self.common.alpha)
 
     def _resample(self) -> Resampling | None:
         """As published: among the contributors alone, and by a count of sites."""
@@ -175,7 +225,7 @@ class _TargetInference:
     def _resampled(self, resampling: Resampling) -> Resampled:
         scores = resampling.scores.tolist()
         return Resampled(
-            **self._ends(resampling.lower, resampling.upper),
+            **self.estimates.ends(resampling.lower, resampling.upper),
             rho=resampling.rho,
             scores=tuple(None if place is None else scores[place] for place in self._places),
             kept=resampling.kept,
@@ -183,10 +233,9 @@ class _TargetInference:
             undecided=resampling.undecided,
         )
 
-    def _standings(self, by_site: Mapping[str, Sequence[Any]]) -> tuple[Standing, ...]:
-        """`by_site` holds further fields, each with one value for each contributor."""
+    def _standings(self) -> tuple[Standing, ...]:
         errors = np.sqrt(self.estimates.variances)
-        fields = {"estimate": self.estimates.values.tolist(), "se": errors.tolist(), **by_site}
+        fields = {"estimate": self.estimates.values.tolist(), "se": errors.tolist(), **self.by_site}
         ineligible = self.summaries.outside_count(self.estimates.columns)
         return tuple(
             Standing(name=self.summaries.sites[row], status="ineligible" if ineligible[row] else "missing")

@@ -18,7 +18,7 @@ from scipy.special import ndtr, ndtri
 from rifl.arrays import Bools, Floats, Ints
 from rifl.inference.cliques import in_some_clique
 from rifl.inference.majority import RequiredMajority
-from rifl.inference.relaxation import RelaxedConstraints, relax, tabulate
+from rifl.inference.relaxation import RelaxedConstraints, is_feasible, relax, tabulate
 from rifl.inference.search import SetConstraints, SiteColumns, search
 from rifl.inference.sites import TargetEstimates
 from rifl.inference.wald import MOST_PRECISE, NO_WALD_SUMS, VectorTests, chi_square_limits
@@ -27,6 +27,7 @@ _SCREENING = 0.1  # of alpha, shared among the tests of a set
 _FEW_SETS = 50_000  # up to 18 sites
 _FULL_WORK = 4e8  # for one end and size, when sets are few
 _TRIAL_WORK = 1e8  # over the number of sites: the same when they are many
+_NO_SITES = np.zeros(0, bool)
 
 
 class AlphaSplit(NamedTuple):
@@ -106,7 +107,9 @@ class PlausibleSets:
             self._vectors = tests.at_level(self.levels.vector)
         self._q_limits = chi_square_limits(self.levels.target, count)
         self.z = -float(ndtri(self.levels.pool / 2))
-        self._found = np.zeros(count, np.int64)
+        self._nested = [
+            (Endpoint(), Endpoint())
+        ]  # the ends over no set, sets of n, sets of n - 1 or more, ...
 
     def _allow_for(self, shared: Floats) -> None:
         """Sets are judged on their true covariance. Bounds need sums over sites, erring on the safe side."""
@@ -119,14 +122,12 @@ class PlausibleSets:
         # overlap[l, k - 1]: the most that site l can share with a set of k sites.
         self._overlap = np.cumsum(np.sort(np.maximum(shared * self._weights, 0))[:, ::-1], axis=1)
 
-    def nested_hulls(self, fewest: int) -> dict[int, Hull]:
-        """For each h from `fewest` up, the hull of plausible sets of h or more sites, if there are any."""
-        hulls, ends = {}, (Endpoint(), Endpoint())
-        for size in range(self.count, fewest - 1, -1):
-            ends = self._extend(ends, RequiredMajority.of_sites(size, self.count), [size])
-            if hull := self._hull(ends):
-                hulls[size] = hull
-        return dict(reversed(hulls.items()))
+    def nested_hull(self, fewest: int) -> Hull | None:
+        """The hull of the plausible sets of `fewest` or more sites."""
+        for size in range(self.count - len(self._nested) + 1, fewest - 1, -1):
+            required = RequiredMajority.of_sites(size, self.count)
+            self._nested.append(self._extend(self._nested[-1], required, [size]))
+        return self._hull(self._nested[self.count - fewest + 1])
 
     def hull(self, required: RequiredMajority) -> Hull | None:
         """The hull of the plausible sets that hold the majority with no site to spare."""
@@ -141,7 +142,9 @@ class PlausibleSets:
     def passes(self, members: Ints) -> bool:
         required = RequiredMajority.of_sites(len(members), self.count)
         sites = self._sites(required, len(members))
-        return self._search(sites, required, len(members), members, -math.inf, True, math.inf)[0] > -math.inf
+        found = np.zeros(self.count, bool)
+        self._search(sites, required, [len(members)], members, -math.inf, math.inf, found)
+        return bool(found.any())
 
     def possible_members(self, required: RequiredMajority) -> Bools:
         """False for the sites that are proved to be in no plausible set that just holds the majority."""
@@ -156,12 +159,7 @@ class PlausibleSets:
             others = others[np.argsort(-self._pair_p[site, others], kind="stable")]
             order = np.append(site, others)
             work = (_FULL_WORK if few else _TRIAL_WORK / self.count) / self.count
-            for size in sizes:
-                end, work = self._search(sites, required, size, order, -math.inf, True, work)
-                if end > -math.inf:
-                    possible[self._found[:size]] = True
-                    break
-            if work < 0:
+            if self._search(sites, required, sizes, order, -math.inf, work, possible)[1] < 0:
                 possible[site] = self._relax(sites, required, sizes, others, -math.inf, site) > -math.inf
         return possible
 
@@ -210,10 +208,8 @@ class PlausibleSets:
             return end
         guess = bound if bound < math.inf else max(end.value, 0.0)
         order = candidates[np.argsort((sites.weights * (guess - sites.values))[candidates], kind="stable")]
-        best, work = end.value, _FULL_WORK if few else _TRIAL_WORK / self.count
-        for size in sizes:
-            if work >= 0:
-                best, work = self._search(sites, required, size, order, best, False, work)
+        work = _FULL_WORK if few else _TRIAL_WORK / self.count
+        best, work = self._search(sites, required, sizes, order, end.value, work)
         if work >= 0:
             return Endpoint(best) if best > end.value else end
         if few:
@@ -240,16 +236,18 @@ class PlausibleSets:
         self,
         sites: SiteColumns,
         required: RequiredMajority,
-        size: int,
+        sizes: Sequence[int],
         order: Ints,
         floor: float,
-        anchored: bool,
         work: float,
+        found: Bools | None = None,
     ) -> tuple[float, float]:
-        rule = SetConstraints(
-            size, required.sites, required.mass, self._q_limits[size - 1 + sites.joint], self.z
+        """With `found`, it only looks for one set that holds `order[0]`, and marks its sites there."""
+        rule = SetConstraints((sizes[0], sizes[-1]), required.sites, required.mass, self._q_limits, self.z)
+        anchored = found is not None
+        return search(
+            sites, self._vectors, rule, order, floor, anchored, work, _NO_SITES if found is None else found
         )
-        return search(sites, self._vectors, rule, order, floor, anchored, work, self._found)
 
     def _relax(
         self,
@@ -285,6 +283,8 @@ class PlausibleSets:
         if low > high or required.masses[among].sum() < problem.least_mass:
             return floor
         table = tabulate(*(column[among] for column in sites[:5]))
+        if anchor is not None and is_feasible(table, problem, (low + high) / 2):
+            return math.inf
         return relax(table, problem, low, high, floor)
 
 

@@ -23,8 +23,10 @@ class Evidence:
     """(L, d): absences that follow from a site's margins. Any other absence counts as missing."""
     sizes: Floats | None = None
     """(L,) patients; NaN where unknown."""
-    weights: Floats | None = None
-    """(L,) pooling weights that do not move with the estimates; by default, from the variances."""
+    weights: Floats | Mapping[str, Floats] | None = None
+    """(L,) pooling weights that do not move with the estimates, for all targets or by the target's name.
+
+    Only contributors' entries are read. A target with none is pooled by its variances."""
     calibrated: bool | Bools = True
     """Whether a Wald test of a site's whole vector holds its level, for all or by site (L,).
 
@@ -70,17 +72,19 @@ class MajorityRule:
 @dataclass(frozen=True)
 class Assumption:
     majority: MajorityRule = field(default_factory=MajorityRule)
-    agree_on: Literal["model", "target"] | Sequence[str] = "model"
+    agree_on: Literal["model", "target"] | Sequence[str] = "target"
     alpha: float = 0.05
     simultaneous: bool = False
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """What to work out besides the guaranteed interval. Simulations leave out what they do not need."""
+    """What to work out besides the headline. Simulations leave out what they do not need."""
 
     resamples: int = 1000
     """Zero for no resampled interval."""
     curve: bool = True
     comparators: bool = True
     diagnostics: bool = True
+    ladder: bool = True
+    """With it, the tipping point in patients and the smallest majority."""

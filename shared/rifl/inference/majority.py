@@ -48,6 +48,13 @@ def agreeing(majority: MajorityRule, sites: int, left_out: int) -> int:
     return max(bare(sites), math.ceil((majority.share or 0) * sites * (1 - _ROUNDING)))
 
 
+def patients_by_site(summaries: SiteSummaries, majority: MajorityRule) -> Floats:
+    """(L,): as the study declared, or else as the site reported; NaN where unknown."""
+    return np.array(
+        [majority.sizes.get(*known) for known in zip(summaries.sites, summaries.sizes, strict=True)], float
+    )
+
+
 def count(
     summaries: SiteSummaries, estimates: TargetEstimates, majority: MajorityRule
 ) -> tuple[Counts, RequiredMajority | None]:
@@ -64,10 +71,8 @@ def count(
         required = RequiredMajority.of_sites(sites, contributing) if enough and sites else None
         return Counts(**counts, assumed=assumed, required=sites), required
 
-    sizes = np.array(
-        [majority.sizes.get(*known) for known in zip(summaries.sites, summaries.sizes, strict=True)]
-    )
-    masses = sizes[estimates.rows].astype(float)
+    sizes = patients_by_site(summaries, majority)
+    masses = sizes[estimates.rows]
     if np.isnan(masses).any():
         site = summaries.sites[estimates.rows[np.isnan(masses).argmax()]]
         raise InputError(f"A majority of patients needs the size of site {site!r}; give its n.")

@@ -26,6 +26,7 @@ from rifl.compiled import compiled
 _CELLS = 160
 _MULTIPLIERS = 12
 _RATIO_STEPS = 50
+_CONCENTRATION_STEPS = 4
 _Q_SLACK = 0.1  # a cell is small enough when it understates Q by no more
 _TOLERANCE = 0.004  # in standard errors of the pool
 
@@ -90,6 +91,23 @@ def relax(table: Floats, problem: RelaxedConstraints, low: float, high: float, f
             if bounds[cell] > bounds[top]:
                 top = cell
     return max(bounds[top], floor)
+
+
+@compiled
+def is_feasible(table: Floats, problem: RelaxedConstraints, centre: float) -> bool:
+    """A quick way to see that some set is within the limit on Q. False proves nothing."""
+    order = np.arange(table.shape[1])
+    for _ in range(_CONCENTRATION_STEPS):
+        for site in order:
+            table[COST, site] = (
+                table[PRECISION, site] * (table[VALUE, site] - centre) ** 2 - problem.allowance
+            )
+            table[SCORE, site] = -table[COST, site]
+        sums = _select(table, problem, order)
+        if sums[COST] + problem.anchor_precision * (problem.anchor - centre) ** 2 <= problem.limit:
+            return True
+        centre = sums[MOMENT] / sums[WEIGHT]
+    return False
 
 
 @compiled

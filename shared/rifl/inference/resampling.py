@@ -18,13 +18,14 @@ from scipy.special import ndtr, ndtri
 
 from rifl.arrays import Bools, Floats, Ints
 from rifl.compiled import compiled
-from rifl.inference.cliques import NO, UNDECIDED, Bits, decide, degree, fill, node_budget, workspace
+from rifl.inference.cliques import NO, UNDECIDED, Bits, decide, degree, fill, mirror, workspace
 from rifl.inference.sites import TargetEstimates
 from rifl.inference.votes import PairwiseTests
 
 RHOS = tuple(step / 40 for step in range(8, 49))  # 0.2, 0.225, ..., 1.2
 _VOTING_SHARE = 1 / 20  # nu / alpha
 _KEEP_ONE_IN = 10
+_UNIFORM_RANGE = 2**53
 _PILOT, _PILOT_KEEPS = 32, 5  # a first guess at rho, which errs high because stepping down is cheaper
 
 
@@ -60,7 +61,8 @@ def resample(
     def keep(step: int, among: Ints) -> _Kept:
         reach = RHOS[step] * threshold
         chances = (ndtr(reach - statistics) - ndtr(-reach - statistics)).prod(axis=0)
-        verdicts, selected = _vote(chances, sites, size, among, key, node_budget(sites), space)
+        chances = np.ceil(chances * _UNIFORM_RANGE).astype(np.int64)
+        verdicts, selected = _vote(chances, sites, size, among, key, _node_budget(sites), space)
         kept = verdicts != NO
         return _Kept(among[kept], selected[kept], int((verdicts == UNDECIDED).sum()))
 
@@ -87,36 +89,42 @@ def resample(
     return Resampling(lower, upper, RHOS[step], selected.mean(axis=0), len(selected), kept.undecided)
 
 
+def _node_budget(sites: int) -> int:
+    """Branches for one resample. Past 300 sites each costs more, and more resamples need them all."""
+    return min(2000, 2000 * 300**4 // sites**4)
+
+
 @compiled
-def _uniform(key: np.uint64, counter: int) -> float:
-    """Output number `counter` of SplitMix64, in [0, 1)."""
-    bits = key + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+def _uniform(key: np.uint64, counter: np.uint64) -> np.int64:
+    """Output number `counter` of SplitMix64, from 0 to under _UNIFORM_RANGE."""
+    bits = key + counter * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
+    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))
 
 
 @compiled
 def _vote(
-    chances: Floats, sites: int, size: int, resamples: Ints, key: np.uint64, nodes: int, space: Bits
+    chances: Ints, sites: int, size: int, resamples: Ints, key: np.uint64, nodes: int, space: Bits
 ) -> tuple[Ints, Bools]:
     """For each resample: whether it has a clique of `size`, and the sites with that many votes.
 
-    `chances` runs over the pairs (1, 0), (2, 0), (2, 1), ...
+    `chances`, out of _UNIFORM_RANGE, runs over the pairs (1, 0), (2, 0), (2, 1), ...
     """
     verdicts, selected = np.zeros(len(resamples), np.int64), np.zeros((len(resamples), sites), np.bool_)
     conflicts = np.zeros((sites, space.shape[2]), np.int64)
     for row in range(len(resamples)):
-        pair, start, supported = 0, resamples[row] * len(chances), 0
+        start, supported = np.uint64(resamples[row] * len(chances)), 0
         for site in range(sites):
             for word in range(space.shape[2]):
-                bits = 0
-                for other in range(64 * word, min(64 * word + 64, site)):
-                    against = int(_uniform(key, start + pair) >= chances[pair])
-                    bits |= against << (other & 63)
-                    conflicts[other, site >> 6] |= against << (site & 63)
-                    pair += 1
+                first, bits = np.uint64(site * (site - 1) // 2 + 64 * word), np.int64(0)
+                # Unsigned indices and one running result let the compiler use vector instructions.
+                for bit in range(np.uint64(max(min(site - 64 * word, 64), 0))):
+                    bits |= np.int64(_uniform(key, start + first + bit) >= chances[first + bit]) << np.int64(
+                        bit
+                    )
                 conflicts[site, word] = bits
+        mirror(conflicts)
         fill(space, sites)
         for site in range(sites):
             selected[row, site] = sites - degree(conflicts, site, space, 0) >= size

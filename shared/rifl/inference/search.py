@@ -1,6 +1,6 @@
-"""Exact search among the plausible sets of one size, by branch and bound with a fixed budget.
+"""Exact search among the plausible sets, by branch and bound with a fixed budget.
 
-Over the sets S of that size that pass Cochran's Q, the vector test and their pairs' tests, maximise
+Over the sets S of each size that pass Cochran's Q, the vector test and their pairs' tests, maximise
 
     (sum_S w_l b_l + z sqrt(sum_S w_l^2 s_l^2)) / sum_S w_l.
 """
@@ -39,11 +39,13 @@ class SiteColumns(NamedTuple):
 class SetConstraints(NamedTuple):
     """Which sets count, and how far each reaches."""
 
-    size: int
+    sizes: tuple[int, int]
+    """The least and the greatest."""
     fewest: int
     mass: float
     """A set has this mass, and would lose it without any one member, unless it has only `fewest`."""
-    q_limit: float
+    q_limits: Floats
+    """By degrees of freedom."""
     z: float
 
 
@@ -56,15 +58,35 @@ def search(
     floor: float,
     anchored: bool,
     work: float,
-    found: Ints,
+    found: Bools,
 ) -> tuple[float, float]:
     """The highest upper end of a plausible set drawn from `order`, or `floor` if none is higher.
 
-    Also returns the work that is left, which is negative if the search was cut short. The set is put in
-    `found`. If `anchored`, only sets that hold `order[0]` count, and the first plausible one ends it.
+    Also returns the work that is left, which is negative if the search was cut short. If `anchored`, only
+    sets that hold `order[0]` count; the first plausible one ends it, and its sites are marked in `found`.
     """
+    best = floor
+    for size in range(rule.sizes[0], rule.sizes[1] + 1):
+        best, work = _search_size(sites, vectors, rule, size, order, best, anchored, work, found)
+        if work < 0 or (anchored and best > floor):
+            break
+    return best, work
+
+
+@compiled
+def _search_size(
+    sites: SiteColumns,
+    vectors: WaldSums,
+    rule: SetConstraints,
+    size: int,
+    order: Ints,
+    floor: float,
+    anchored: bool,
+    work: float,
+    found: Bools,
+) -> tuple[float, float]:
     values, precisions, weights, weighted_variances, masses, compatible, covariance, rows, joint = sites
-    count, size, best = len(order), rule.size, floor
+    count, q_limit, best = len(order), rule.q_limits[size - 1 + joint], floor
     # Running sums over the first `depth` members. Q is updated by Welford's rule, which does not cancel.
     precision, mean, q, weight = (
         np.zeros(size + 1),
@@ -110,7 +132,7 @@ def search(
         share = precisions[site] / precision[then]
         mean[then], q[then] = mean[depth] + share * gap, q[depth] + share * precision[depth] * gap * gap
         mass[then] = mass[depth] + masses[site]
-        fits = q[then] <= rule.q_limit and not (rule.fewest <= then < size and mass[then] >= rule.mass)
+        fits = q[then] <= q_limit and not (rule.fewest <= then < size and mass[then] >= rule.mass)
         for earlier in range(depth if fits else 0):
             fits &= compatible[site, members[earlier]]
         work -= depth
@@ -128,10 +150,10 @@ def search(
             fits = _has_none_to_spare(masses, members, mass[size], rule.mass, size == rule.fewest)
             if fits and len(covariance):
                 statistic, variance = _correlated(values, weights, covariance, members, matrix)
-                fits, work = statistic <= rule.q_limit, work - size**3 / 6
+                fits, work = statistic <= q_limit, work - size**3 / 6
             end = (moment[size] + rule.z * np.sqrt(variance)) / weight[size]
             if joint:
-                reach = np.sqrt((rule.q_limit - q[size]) / precision[size])
+                reach = np.sqrt((q_limit - q[size]) / precision[size])
                 start = max(2 * moment[size] / weight[size] - end, mean[size] - reach)
                 end = min(end, mean[size] + reach)
                 fits &= start <= end
@@ -140,9 +162,9 @@ def search(
                 work -= vectors.summands[0].size * (size / 2 + vectors.summands.shape[1] / 6)
             if fits and end > best:
                 best, tangent = end, np.sqrt(sum_variance[size])
-                for member in range(size):
-                    found[member] = members[member]
                 if anchored:
+                    for member in members:
+                        found[member] = True
                     return best, max(work, 0.0)
                 _tabulate_gains(sites, order, best, rule.z / (2 * tangent), gains)
                 work -= gains.size

@@ -4,7 +4,8 @@ linear target a't    b_l = a't_l              s_l^2 = a'V_l a
 squared norm         b_l = |t_l|^2 - tr V_l   s_l^2 >= 4 theta'V_l theta + 2 tr V_l^2
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -52,6 +53,13 @@ class TargetEstimates:
             variances += np.maximum(np.add.outer(common, common) - 2 * self.shared, 0)
         return np.asarray(np.subtract.outer(self.values, self.values) / np.sqrt(variances))
 
+    def ends(self, lower: float, upper: float) -> dict[str, float]:
+        """An interval's ends, within the values that the target can take."""
+        if self.kind == "squared_norm":
+            # Estimates below zero must not shrink the interval to a point.
+            lower, upper = max(lower, 0.0), max(upper, 1 / math.sqrt((1 / self.variances).sum()))
+        return {"lower": lower, "upper": upper}
+
     def pool(self, weights: Floats) -> tuple[Floats, Floats]:
         """For (..., n) weights, with a = w / sum(w): the mean a'b and its error sqrt(a'(diag(s^2) + C) a)."""
         shares = weights / weights.sum(axis=-1, keepdims=True)
@@ -80,9 +88,6 @@ class SiteSummaries:
         sizes = np.full(count, np.nan) if evidence.sizes is None else evidence.sizes.astype(float)
         checks.check_positive(evidence.sites, "size", np.where(np.isnan(sizes), 1, sizes))
         answered = available.any(axis=1)
-        weights = None if evidence.weights is None else np.where(answered, evidence.weights, 1.0)
-        if weights is not None:
-            checks.check_positive(evidence.sites, "weight", weights)
 
         variances = np.diagonal(covariances, axis1=1, axis2=2)
         order = np.lexsort((np.array(evidence.sites), sizes, *estimates.T, *variances.T))
@@ -102,7 +107,7 @@ class SiteSummaries:
         self.covariances: Floats = ((covariances + covariances.transpose(0, 2, 1)) / 2)[order]
         self.variances: Floats = variances[order]
         self.sizes: Floats = sizes[order]
-        self.weights = None if weights is None else weights[order]
+        self._given_weights, self._order = evidence.weights, order
         self.calibrated: Bools = np.broadcast_to(evidence.calibrated, count)[order]
         self.shared = None if evidence.shared is None else between(evidence.shared)
         self.distances = evidence.distances and (
@@ -139,8 +144,9 @@ class SiteSummaries:
         rows = np.flatnonzero(self.available[:, columns].all(axis=1))
         estimates = self.estimates[:, columns][rows]
         covariances = self.covariances_of(columns)[rows]
+        given = self._weights(target.name, rows)
         if isinstance(target, SquaredNormEstimand):
-            weights = self._weights(rows, 1 / np.trace(covariances, axis1=1, axis2=2))
+            weights = _cut_back(given, 1 / np.trace(covariances, axis1=1, axis2=2))
             eligible = int((~self.outside_count(columns)).sum())
             partners = np.sort(weights)[: max(eligible // 2 - (eligible - len(rows)), 0)].sum()
             values, variances = _squared_norms(estimates, covariances, weights / (weights + partners))
@@ -149,22 +155,31 @@ class SiteSummaries:
             if not (np.abs(np.log10(np.abs(loading))) <= 15).all():
                 raise InputError(f"The target {target.name!r} needs weights of a size from 1e-15 to 1e15.")
             values, variances = estimates @ loading, covariances @ loading @ loading
-            weights = self._weights(rows, 1 / variances)
+            weights = _cut_back(given, 1 / variances)
         shared = None
         if self.shared is not None:
             if isinstance(target, SquaredNormEstimand):
                 raise InputError("A squared norm needs sites that are independent; choose another target.")
             shared = self.shared[np.ix_(rows, rows)] * loading[0] ** 2
-        inverse_variance = self.weights is None and shared is None and kind != "squared_norm"
+        inverse_variance = given is None and shared is None and kind != "squared_norm"
         return TargetEstimates(
             target.name, kind, columns, rows, values, variances, weights, shared, inverse_variance
         )
 
-    def _weights(self, rows: Ints, precisions: Floats) -> Floats:
-        if self.weights is None or not len(rows):
-            return precisions
-        most = _WEIGHT_EXCESS * np.median(self.weights[rows] / precisions) * precisions
-        return np.asarray(np.minimum(self.weights[rows], most))
+    def _weights(self, target: str, rows: Ints) -> Floats | None:
+        given = self._given_weights
+        weights = given.get(target) if isinstance(given, Mapping) else given
+        if weights is None or not len(rows):
+            return None
+        weights = weights[self._order[rows]].astype(float)
+        checks.check_positive([self.sites[row] for row in rows], "weight", weights)
+        return weights
+
+
+def _cut_back(weights: Floats | None, precisions: Floats) -> Floats:
+    if weights is None:
+        return precisions
+    return np.asarray(np.minimum(weights, _WEIGHT_EXCESS * np.median(weights / precisions) * precisions))
 
 
 def _squared_norms(estimates: Floats, covariances: Floats, shares: Floats) -> tuple[Floats, Floats]:

@@ -7,6 +7,15 @@ from pydantic import BaseModel, ConfigDict
 Status = Literal["ok", "no_majority", "too_few_sites"]
 Kind = Literal["coefficient", "combination", "squared_norm"]
 Method = Literal["fixed", "dersimonian_laird", "reml", "median", "vmc"]
+RungName = Literal[
+    "no_agreement", "most_sites", "stated", "most_patients", "80%_of_patients", "random_effects", "all_agree"
+]
+NoInterval = Literal["contradicted", "sizes_unknown", "majority_missing", "too_few_sites", "withheld"]
+
+# For a site's copy. The ladder adds nine numbers, and five other sites have ten that are unknown.
+_FEWEST_OTHERS = 5
+_MOST_PRECISION = 0.9  # of the other sites', at any one of them
+_FEWEST_POOLED = 3
 
 
 class Record(BaseModel):
@@ -23,6 +32,77 @@ class Interval(Record):
 
     def __contains__(self, value: float) -> bool:
         return self.lower <= value <= self.upper
+
+
+class Middle(Interval):
+    """For the median of the eligible sites' true effects. It assumes no agreement."""
+
+    estimate: float | None = None
+    """The median of the contributors' estimates. A site's copy lacks it, since it may be another site's."""
+    rests_on: int
+    """How many contributors decide each end: half the eligible sites, less the missing ones."""
+    contributors_only: bool = False
+    """Half or more of the eligible sites are missing, so this is for the contributors' median alone."""
+
+
+class Headline(Interval):
+    """The interval that the finding leads with."""
+
+    basis: Literal["guaranteed", "both", "middle"]
+    """Which interval it is, and so why.
+
+    guaranteed: the majority stands clear.
+    both: the hull of the guaranteed and middle intervals. The sites near the majority disagree, or, with under
+    eight contributors, do not agree closely enough to rule that out.
+    middle: there is no guaranteed interval. The target's status says why."""
+    estimate: float | None = None
+    """The middle's estimate where the basis is "middle"; otherwise the target's."""
+    agreement_p: float | None = None
+    """Of Cochran's Q over the sites near the majority. "both" needs under 0.01, or 0.25 with three sites."""
+    contributors_only: bool = False
+    """The finding is about the contributors alone, and not about the missing sites."""
+
+
+class Rung(Record):
+    """What one assumption gives: an interval, or the reason why not. Only the study's own may be quoted."""
+
+    name: RungName
+    """The assumption.
+
+    no_agreement: none; this is `Target.middle`.
+    most_sites, all_agree: more than half of the eligible sites agree, or all of them.
+    most_patients, 80%_of_patients: three or more agreeing sites hold more than that share.
+    random_effects: the sites' effects are normal about a mean, and the interval is for that mean.
+    stated: the study's majority. It is there only when it is none of the others."""
+    assumed: bool = False
+    """True of one rung: the study's own assumption. Its interval is `Target.interval`."""
+    interval: Interval | None = None
+    reason: NoInterval | None = None
+    """Why there is no interval.
+
+    contradicted: no such majority is plausible.
+    sizes_unknown: an eligible site's number of patients is not known.
+    majority_missing: the missing sites could be the whole majority.
+    too_few_sites: fewer than three contributed.
+    withheld: in a site's copy, where it would say too much about another site."""
+    estimate: float | None = None
+    """The median, the random-effects mean or the pool of all; null for the other majorities."""
+    prediction: Interval | None = None
+    """For random effects: where a new site's true effect would lie."""
+    agreeing: int | None = None
+    """For a majority of sites: how many are assumed to agree, missing ones included."""
+    rests_on: int | None = None
+    """The fewest contributors that can decide an end of the interval."""
+    exact: bool = True
+    """As for the target."""
+
+
+class SmallestMajority(Record):
+    """The smallest contributors are a plausible majority, and so make the guaranteed interval long."""
+
+    sites: int
+    patient_share: float
+    """Of the contributors' patients, between 0 and 1."""
 
 
 class Resampled(Interval):
@@ -97,7 +177,9 @@ class Standing(Record):
     plausible: bool | None = None
     """False when the site is proved to belong to no plausible majority."""
     departs_on: tuple[str, ...] = ()
-    """Terms on which it differs from the best-fitting majority, the clearest first."""
+    """Terms on which it differs from the best-fitting majority, the clearest first.
+
+    With no majority, each term is judged alone, against the half of the sites that agree best on it."""
 
 
 class Pairs(Record):
@@ -136,6 +218,16 @@ class Target(Record):
     """How many sites `estimate` pools."""
     interval: Interval | None = None
     """The guaranteed interval."""
+    middle: Middle | None = None
+    """There whenever three or more sites contribute."""
+    headline: Headline | None = None
+    """There whenever `middle` is. Maximin results and those of method version 1 lead with `interval`."""
+    pool: Comparator | None = None
+    """With just one or two contributors: their inverse-variance pool, which is not robust."""
+    ladder: tuple[Rung, ...] = ()
+    """From the weakest assumption to the strongest. Every majority in it agrees on the study's `agree_on`."""
+    smallest_majority: SmallestMajority | None = None
+    """Set only when the majority is counted in sites, and small ones make `interval` long."""
     exact: bool = True
     """False when the search ran out of work: `interval` is then valid, but longer than it could be."""
     screened_on: tuple[str, ...] = ()
@@ -145,7 +237,13 @@ class Target(Record):
     curve: tuple[CurvePoint, ...] = ()
     """From a bare majority up, ending where the data reject that many agreeing sites."""
     tipping_point: int | None = None
-    """The most sites that may differ with no effect still excluded; null if the curve never excludes it."""
+    """The most sites that may differ with no effect still excluded by the guaranteed interval.
+
+    Null if the curve never excludes it, and whenever the status is not "ok"."""
+    tipping_share: float | None = None
+    """The same in patients, in steps of 0.05 up to 0.5: sites that hold less than this share may differ.
+
+    Zero if all must agree. Null also when sizes are unknown, as the ladder then says."""
     comparators: tuple[Comparator, ...] = ()
     heterogeneity: Heterogeneity | None = None
     sites: tuple[Standing, ...] = ()
@@ -155,6 +253,10 @@ class Target(Record):
     """With no majority: the groups that do agree, largest first."""
     terms_at_fault: tuple[str, ...] = ()
     """With no majority: the terms on which sites disagree, the clearest first."""
+    contradicted: Literal["target", "other_terms"] | None = None
+    """With no majority: whether none agrees on the target itself, or only on the rest of `agree_on`."""
+    target_alone: Interval | None = None
+    """Where only other terms are at fault: the guaranteed interval had `agree_on` been "target"."""
 
     def comparator(self, method: Method) -> Comparator | None:
         return next((found for found in self.comparators if found.method == method), None)
@@ -170,7 +272,25 @@ class Target(Record):
             undecided=self.resampled.undecided,
         )
         # A pool of one or two would give another site's estimate away.
-        too_few = self.pooled_sites is not None and self.pooled_sites < 3
+        too_few = self.pooled_sites is not None and self.pooled_sites < _FEWEST_POOLED
+        # So would a median, and ends that each rest on one site may both be that site's own.
+        middle = None
+        if self.middle and self.middle.rests_on > 1:
+            middle = self.middle.model_copy(update={"estimate": None})
+        headline = self.headline and self.headline.model_copy(
+            update={"estimate": None if too_few else self.estimate, "agreement_p": None}
+        )
+        hidden = self._others_are_hidden(name)
+
+        def shown(rung: Rung) -> Rung:
+            if rung.name == "no_agreement" and middle:
+                return rung.model_copy(update={"estimate": None})
+            if rung.interval is None or (hidden and (rung.rests_on or 0) >= _FEWEST_POOLED):
+                return rung
+            if rung.assumed:
+                return rung.model_copy(update={"estimate": None})
+            return Rung(name=rung.name, agreeing=rung.agreeing, reason="withheld")
+
         return Target(
             name=self.name,
             status=self.status,
@@ -179,12 +299,24 @@ class Target(Record):
             alpha=self.alpha,
             estimate=None if too_few else self.estimate,
             interval=self.interval,
+            middle=middle,
+            headline=headline,
+            ladder=tuple(map(shown, self.ladder)),
+            smallest_majority=self.smallest_majority if hidden else None,
             exact=self.exact,
             screened_on=self.screened_on,
             resampled=resampled,
             counts=self.counts,
             curve=self.curve,
             tipping_point=self.tipping_point,
+            tipping_share=self.tipping_share,
             sites=tuple(standing for standing in self.sites if standing.name == name),
             terms_at_fault=self.terms_at_fault,
+            contradicted=self.contradicted,
+            target_alone=self.target_alone if hidden else None,
         )
+
+    def _others_are_hidden(self, name: str) -> bool:
+        """Whether pools stay a blend of several sites once this one has taken its own part out."""
+        precisions = [site.se**-2 for site in self.sites if site.se and site.name != name]
+        return len(precisions) >= _FEWEST_OTHERS and max(precisions) <= _MOST_PRECISION * sum(precisions)

@@ -125,7 +125,7 @@ class TreatmentDesign:
             Trial.of(conclusion.targets[0], self.truth),
             tate.gather(self.study.analyses[0], sorted(samples), transcript),
         )
-        assert evidence.weights is not None and evidence.shared is not None
+        assert isinstance(evidence.weights, np.ndarray) and evidence.shared is not None
         if (weights := evidence.weights * (np.arange(self.sites) < self.agreeing)).any():
             weights /= weights.sum()
             variance = weights @ (np.diag(evidence.covariances.ravel()) + evidence.shared) @ weights

@@ -72,7 +72,11 @@ class RegressionDesign:
         study, samples, seed = self.study, self.draw(rng), int(rng.integers(2**53))
         transcript = answer_in_memory(study, samples, seed, self.minimums, exact=self.exact)
         outputs = Outputs(
-            study.resamples * self.comparators, curve=False, comparators=self.comparators, diagnostics=False
+            study.resamples * self.comparators,
+            curve=False,
+            comparators=self.comparators,
+            diagnostics=False,
+            ladder=False,
         )
         (target,) = combine(study.analyses[0], list(samples), transcript, seed, outputs).targets
         truth = sum(slope**2 for slope in self.slopes) if self.squared_norm else self.slopes[0]
