@@ -1,8 +1,9 @@
 """Inference from estimates that are already at hand. Needs no server."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from itertools import compress
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from rifl import limits
-from rifl.arrays import Floats
+from rifl.arrays import Bools, Floats
 from rifl.errors import InputError
 from rifl.inference import checks, inputs
 from rifl.inference.engine import infer
@@ -21,10 +22,10 @@ from rifl.results.sites import SiteReport
 from rifl.schema import Message, Name
 from rifl.study.assumptions import AgreeOn, Alpha, Majority
 from rifl.study.targets import Combination, SquaredNorm, StatedTarget
-from rifl.tables.settings import Settings
+from rifl.summary_scales import GivenScale, failed_fits, from_limits
 
 TargetLike = int | str | Combination | SquaredNorm | Mapping[str, Any]
-_SE_MISMATCH = 0.1  # between a table's `se` and `variance`: more than rounding explains
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class _Options(Message):
@@ -45,6 +46,10 @@ def combine(
     covariances: ArrayLike | None = None,
     *,
     std_errors: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
+    scale: str | None = None,
+    available: ArrayLike | None = None,
     n: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     sites: Iterable[str] | None = None,
@@ -64,27 +69,52 @@ def combine(
         estimates: (L, d) coefficients, or (L,) for one term.
         covariances: (L, d, d), or (L,) variances for one term.
         std_errors: (L,) or (L, d), in place of covariances. Several terms are then tested one at a time.
+        lower: with `upper`, 95% confidence limits in place of standard errors.
+        scale: what the estimates are: "difference", a ratio such as "hazard ratio", which needs limits, or
+            its log, such as "log hazard ratio". Results are on the coefficient scale all the same.
+        available: true for each estimate that a site gave; by default, all. The others count as missing,
+            as does one whose standard error shows that its fit failed.
         n: (L,) patients. A majority of patients needs them.
         weights: (L,) pooling weights that do not move with the estimates; by default, from the variances.
         targets: terms by name or position, `{"name": ..., "weights": {term: weight}}` or
             `{"squared_norm": True}`; by default, every term.
         majority: a count of sites, a share of them such as 0.8, or `{"patients": 0.5}`; by default,
             more than half the sites.
-        agree_on: what the majority shares: "model", "target" or a list of terms.
+        agree_on: what the majority shares: "target", "model" or a list of terms.
         simultaneous: whether `alpha` covers all the targets together.
         resamples: for the published interval; 0 leaves it out.
         seed: for the resampled interval and the median's bootstrap; by default, 0.
     """
-    if (covariances is None) == (std_errors is None):
-        raise InputError("Give either covariances or std_errors, and not both.")
+    stated, limited = GivenScale.parse(scale), lower is not None or upper is not None
+    if (covariances is not None) + (std_errors is not None) + limited != 1:
+        raise InputError(
+            "Give either covariances or std_errors, or else lower and upper; just one of the three."
+        )
+    if stated.takes_logs and not limited:
+        raise InputError(
+            "A ratio needs its 95% limits, lower and upper. "
+            f'Or give logs, with scale="{stated.of_coefficients}".'
+        )
     if not isinstance(estimates, Sized) or getattr(estimates, "ndim", 1) == 0:
         raise InputError("estimates must hold one entry for each site.")
-    names = [f"site {site + 1}" for site in range(len(estimates))] if sites is None else [*map(str, sites)]
+    names = (
+        [f"site {site + 1}" for site in range(len(estimates))] if sites is None else _names("sites", sites)
+    )
     checks.check_names("site", names, limits.SITES)
     values = _by_site("estimates", estimates, names)
-    _check_labels(estimates, names, covariances=covariances, std_errors=std_errors, n=n, weights=weights)
+    _check_labels(
+        estimates,
+        names,
+        covariances=covariances,
+        std_errors=std_errors,
+        lower=lower,
+        upper=upper,
+        available=available,
+        n=n,
+        weights=weights,
+    )
     count = values.shape[1]
-    terms = _default_terms(count) if terms is None else [*map(str, terms)]
+    terms = _default_terms(count) if terms is None else _names("terms", terms)
     if len(terms) != count:
         raise InputError(f"There are {len(terms)} term names for {count} terms; give one for each.")
     checks.check_names("term", terms, limits.TERMS)
@@ -106,22 +136,37 @@ def combine(
     for site in options.majority.sizes.keys() - set(options.sites):
         raise InputError(f"majority.sizes names {site!r}, which has no estimate; remove it or add the site.")
 
+    given_terms = (
+        np.ones(values.shape) if available is None else _by_site("available", available, names, (count,))
+    )
+    available = given_terms != 0
     if covariances is not None:
         matrices = _by_site("covariances", covariances, names, (count, count))
+        variances = np.diagonal(matrices, axis1=1, axis2=2)
+        failed = failed_fits(np.sqrt(np.maximum(variances, 0)), available & np.isfinite(variances))
     else:
-        errors = _by_site("std_errors", std_errors, names, (count,))
+        if std_errors is not None:
+            errors = _by_site("std_errors", std_errors, names, (count,))
+        else:
+            low, high = _by_site("lower", lower, names, (count,)), _by_site("upper", upper, names, (count,))
+            values, errors = _from_limits(values, low, high, available, stated, names)
+        failed = failed_fits(errors, available)
+        errors = np.where(available & ~failed, errors, 1.0)
         for column in errors.T:
             checks.check_positive(names, "the standard error", column)
         matrices = errors[:, :, None] ** 2 * np.eye(count)
-    sizes = None if n is None else _sizes(n, names)
+    available &= ~failed
+    sizes = np.full(len(names), np.nan) if n is None else _sizes(n, names)
     evidence = inputs.Evidence(
         options.sites,
         options.terms,
         values,
         matrices,
+        available,
         sizes=sizes,
         weights=None if weights is None else _by_site("weights", weights, names, ()),
-        calibrated=covariances is not None or count == 1,  # a vector test needs the correlations
+        # A vector test needs the correlations.
+        calibrated=covariances is not None or count == 1 or options.agree_on == "target",
     )
     estimands = [_estimand(target, correlated=covariances is not None) for target in options.targets]
     rule = inputs.MajorityRule(**options.majority.model_dump())
@@ -134,54 +179,48 @@ def combine(
         agree_on=options.agree_on,
         simultaneous=options.simultaneous,
         targets=infer(evidence, estimands, assumption, options.seed, inputs.Outputs(options.resamples)),
+        measure=stated.measure,
         sites=tuple(
-            SiteReport(
-                name=site, status="ok", n=None if sizes is None or np.isnan(sizes[row]) else int(sizes[row])
-            )
+            _site_report(site, sizes[row], options.terms, available[row], failed[row])
             for row, site in enumerate(options.sites)
         ),
     )
     return Result(name=options.name, method_version=METHOD_VERSION, seed=options.seed, analyses=(combined,))
 
 
-def combine_table(path: Path | str, settings: Settings | None = None, **options: Any) -> Result:
-    """Combine a table with the columns `site`, `estimate`, `se` or `variance`, and optionally `n`.
+def _names(what: str, given: object) -> list[str]:
+    if isinstance(given, set | frozenset):
+        raise InputError(f"{what} is a set, which has no order. Give a list, in the order of the estimates.")
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise InputError(f'{what} is {given!r:.40}. Give a list of names, such as ["first", "second"].')
+    names = [str(name) for name in given]
+    if broken := [name for name in names if _CONTROL.search(name.strip())]:
+        raise InputError(
+            f"The name {broken[0]!r:.80} holds a line break or another control character. Remove it."
+        )
+    return names
 
-    `settings` say how to read an unusual file; `options` are those of `combine`.
-    """
-    from rifl.tables.read import read_table  # Polars is slow to import
 
-    optional = ("se", "variance", "n")
-    table = read_table(
-        Path(path), numbers=("estimate", *optional), text=("site",), optional=optional, settings=settings
+def _from_limits(
+    values: Floats, lower: Floats, upper: Floats, available: Bools, scale: GivenScale, sites: Sequence[str]
+) -> tuple[Floats, Floats]:
+    places = [f"Site {sites[row]!r}" for row in np.nonzero(available)[0].tolist()]
+    coefficients, errors = np.full((2, *values.shape), np.nan)
+    coefficients[available], errors[available] = from_limits(
+        values[available], lower[available], upper[available], scale, places
     )
-    columns, sites = table.numbers, table.strings("site")
-    if not columns.keys() & {"se", "variance"}:
-        raise InputError(f"{path} has no column 'se' or 'variance'. Add one of them.")
-    if "" in sites:
-        raise InputError(f"{table.at(sites.index(''), 'site')} is empty. Name every site.")
-    checks.check_names("site", sites, limits.SITES)
-    absent = np.full(len(sites), np.nan)
-    errors, variances = columns.get("se", absent), columns.get("variance", absent)
-    from_variances = np.sqrt(np.abs(variances))
-    for faulty, fault in (
-        (np.isnan(columns["estimate"]), "has no estimate. Give one, or remove the row"),
-        (np.isnan(errors) & np.isnan(variances), "has no se or variance. Give one, or remove the row"),
-        ((errors <= 0) | (variances <= 0), "has an se or variance that is not positive. Correct it"),
-        (
-            np.abs(errors - from_variances) > _SE_MISMATCH * errors,
-            "has an se that is not the root of its variance. Correct it, or remove one column",
-        ),
-    ):
-        if faulty.any():
-            raise InputError(f"{table.at(faulty.argmax())}: site {sites[faulty.argmax()]!r} {fault}.")
-    return combine(
-        columns["estimate"],
-        std_errors=np.where(np.isnan(errors), from_variances, errors),
-        n=columns.get("n"),
-        sites=sites,
-        **{"name": Path(path).name[: limits.NAME_LENGTH], **options},
-    )
+    return coefficients, errors
+
+
+def _site_report(site: str, size: float, terms: Sequence[str], used: Bools, failed: Bools) -> SiteReport:
+    n = None if np.isnan(size) else int(size)
+    if used.any():
+        return SiteReport(
+            name=site, status="ok", n=n, omitted=dict.fromkeys(compress(terms, failed), "separation")
+        )
+    if failed.any():
+        return SiteReport(name=site, status="declined", reason="separation", n=n)
+    return SiteReport(name=site, status="absent", n=n)
 
 
 def _by_site(what: str, given: Any, sites: Sequence[str], shape: tuple[int, ...] | None = None) -> Floats:

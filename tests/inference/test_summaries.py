@@ -5,9 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rifl
-from rifl.summaries import combine_table
-from rifl.tables.settings import Settings
-from tests.inference.consortia import consortium
+from tests.inference.consortia import consortium, ends
 
 SITES = ["Ayr", "Bath", "Cork", "Derry"]
 VALUES, ERRORS = [0.1, 0.2, 0.3, 2.0], [0.1, 0.2, 0.1, 0.1]
@@ -96,6 +94,14 @@ def test_a_bad_summary_names_its_site(field, entry, cause):
     [
         ({"sites": ["Ayr", "Bath", "Cork", "Bath"]}, "'Bath' appears 2 times"),
         ({"sites": ["Ayr", "Bath", "Cork", "Bath "]}, "'Bath' appears 2 times"),
+        ({"sites": ["Ayr", "Bath", "Cork", "Der\nry"]}, "line break"),
+        ({"sites": 4}, "sites is 4. Give a list of names"),
+        ({"sites": "ABCD"}, "Give a list of names"),
+        ({"sites": set(SITES)}, "set, which has no order"),
+        ({"terms": {"age", "sex"}}, "set, which has no order"),
+        ({"scale": "percent"}, "The scale is 'percent'"),
+        ({"scale": "odds ratio"}, "needs its 95% limits"),
+        ({"covariances": None, "lower": np.zeros((4, 2))}, "upper must be a list"),
         ({"n": [5, 5, 5]}, "'Derry' has none"),
         ({"covariances": None}, "either covariances or std_errors"),
         ({"covariances": None, "std_errors": [[1, 1], [1, -1], [1, 1], [1, 1]]}, "'Bath'.*positive"),
@@ -146,41 +152,29 @@ def test_wild_scales_give_a_finite_result(seed, sites, majority):
         assert (target.status == "ok") == (target.interval is not None and target.estimate in target.interval)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "site,estimate,se,note\nAyr,0.1,0.1,x\nBath,0.2,0.2,\nCork,0.3,0.1,\nDerry,2,0.1,\n",
-        "\ufeffSite;Estimate;Variance\r\nAyr;0,1;0,01\r\nBath;0,2;0,04\r\nCork;0,3;0,01\r\nDerry;2;0,01\r\n",
-        "site,estimate,se,variance,n\nAyr,0.1,0.1,,50\nBath,0.2,,0.04,\nCork,0.3,0.1,0.01,9\nDerry,2,0.1,,70\n",
-    ],
-)
-def test_a_table_gives_what_arrays_give(tmp_path, text):
-    (tmp_path / "sites.csv").write_text(text, "utf-8")
-    result = combine_table(tmp_path / "sites.csv", alpha=0.1)
-    assert result.targets == rifl.combine(VALUES, std_errors=ERRORS, sites=SITES, alpha=0.1).targets
+def test_ratios_with_limits_are_their_logs_with_errors():
+    values, reach = np.array(VALUES), 1.959963984540054 * np.array(ERRORS)
+    logs = rifl.combine(values, std_errors=ERRORS, scale="log hazard ratio")
+    ratios = rifl.combine(
+        np.exp(values), lower=np.exp(values - reach), upper=np.exp(values + reach), scale="HR"
+    )
+    plain = rifl.combine(values, lower=values - reach, upper=values + reach)
+    assert (logs.measure, ratios.measure, plain.measure) == ("hazard ratio", "hazard ratio", "estimate")
+    for result in (ratios, plain):
+        assert ends(result.targets[0].headline) == pytest.approx(ends(logs.targets[0].headline))
 
 
-def test_a_table_is_read_with_its_settings(tmp_path):
-    (tmp_path / "sites.csv").write_text("trial,estimate,se\nAyr,1,1\nBath,2,1\nCork,3,1\n")
-    result = combine_table(tmp_path / "sites.csv", Settings(columns={"site": "trial"}))
-    assert [site.name for site in result.sites] == SITES[:3]
+@pytest.mark.parametrize("failures", [1, 4, 12])
+def test_failed_fits_count_as_missing_and_are_named(failures):
+    errors = np.append(np.geomspace(0.03, 1.5, 20 - failures), np.linspace(7000, 20000, failures))
+    result = rifl.combine(np.zeros(20), std_errors=errors)
+    assert (result.targets[0].counts.missing, result.targets[0].counts.assumed) == (failures, 11)
+    assert [site.reason for site in result.sites] == [None] * (20 - failures) + ["separation"] * failures
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("site,estimate\nAyr,1\n", "no column 'se' or 'variance'"),
-        ("site,se\nAyr,1\n", "no column 'estimate'"),
-        ("site,estimate,se\n", "0 sites"),
-        ("site,estimate,se\nAyr,1,1\n,2,1\n", "line 3, column site is empty"),
-        ("site,estimate,se\nAyr,1,1\nAyr,2,1\n", "'Ayr' appears 2 times"),
-        ("site,estimate,se\nAyr,1,1\nBath,NA,1\n", "'Bath' has no estimate"),
-        ("site,estimate,se\nAyr,1,1\nBath,1,\n", "'Bath' has no se"),
-        ("site,estimate,variance\nAyr,1,1\nBath,1,0\n", "'Bath'.*not positive"),
-        ("site,estimate,se,variance\nAyr,1,1,1\nBath,1,0.2,0.2\n", "'Bath'.*not the root"),
-    ],
-)
-def test_a_bad_table_names_the_site_or_column(tmp_path, text, message):
-    (tmp_path / "sites.csv").write_text(text)
-    with pytest.raises(rifl.InputError, match=message):
-        combine_table(tmp_path / "sites.csv")
+def test_a_fit_that_failed_on_one_term_still_gives_the_others():
+    given = arguments()
+    given["covariances"][3] = np.diag([1, 1e8])
+    result = rifl.combine(**given)
+    assert [target.counts.missing for target in result.targets] == [0, 1]
+    assert (result.sites[3].status, result.sites[3].omitted) == ("ok", {"x1": "separation"})

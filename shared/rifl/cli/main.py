@@ -66,7 +66,17 @@ def rehearse(
 
 @app.command()
 def combine(
-    table: Annotated[Path, typer.Argument(help="One row per site: site, estimate, and se or variance.")],
+    table: Annotated[
+        Path,
+        typer.Argument(
+            help="Columns: site, estimate, and se or variance; or site, a ratio (hr, or, rr, ratio), "
+            "lower and upper. A column term or outcome lets a site have several rows."
+        ),
+    ],
+    scale: Annotated[
+        str | None,
+        typer.Option(help='What the estimates are: "difference", "odds ratio", "log hazard ratio", ...'),
+    ] = None,
     majority: Annotated[
         float | None,
         typer.Option(help="How many sites agree, or a share such as 0.8; by default, over half."),
@@ -84,12 +94,14 @@ def combine(
     report: Report = None,
 ) -> None:
     """Combine estimates that you already have. Needs no server."""
-    from rifl.summaries import combine_table
+    from rifl.summary_table import combine_table
     from rifl.tables.settings import Settings
 
     reading = {"encoding": encoding, "separator": separator, "decimal": decimal, "sheet": sheet}
     rule = {"sites" if majority and majority > 1 else "share": majority, "patients": patients}
-    result = combine_table(table, Settings.parse(reading, "An option"), majority=rule, alpha=alpha, seed=seed)
+    result = combine_table(
+        table, Settings.parse(reading, "An option"), scale=scale, majority=rule, alpha=alpha, seed=seed
+    )
     show_result(result, as_json=as_json, report=report)
 
 

@@ -18,7 +18,7 @@ class AnalysisResult(Record):
 
     name: Name
     analysis: KindName | Literal["summaries"]
-    measure: Measure | Literal["estimate"] = "estimate"
+    measure: Measure | Literal["ratio", "estimate"] = "estimate"
     alpha: float
     majority: Majority
     agree_on: Literal["model", "target"] | tuple[str, ...]

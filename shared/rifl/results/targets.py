@@ -52,8 +52,8 @@ class Headline(Interval):
     """Which interval it is, and so why.
 
     guaranteed: the majority stands clear.
-    both: the hull of the guaranteed and middle intervals. The sites near the majority disagree, or, with under
-    eight contributors, do not agree closely enough to rule that out.
+    both: the hull of the guaranteed and middle intervals. The sites near the majority disagree; or, with
+    under eight contributors, they do not agree closely enough to rule that out.
     middle: there is no guaranteed interval. The target's status says why."""
     estimate: float | None = None
     """The middle's estimate where the basis is "middle"; otherwise the target's."""

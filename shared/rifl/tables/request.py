@@ -129,7 +129,7 @@ class ColumnRequest:
         hint = "; for an unusual file, set `separator` or `encoding`" if self.origin.separator else ""
         return (
             f"{self.origin} has no column {_quoted(absent)}. It has {_quoted(similar or header)}. "
-            f"Rename the column or, in site.toml, map it under `columns`{hint}.{self.origin.encoding_hint}"
+            f"{self.settings.HOW_TO_RENAME}{hint}.{self.origin.encoding_hint}"
         )
 
 

@@ -1,7 +1,7 @@
 """What the owner of a table may say about it. A clean table needs none of this."""
 
 import io
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -13,6 +13,8 @@ MISSING = ("", "NA", "NaN", "NULL", ".", "?")
 
 
 class Settings(Message):
+    HOW_TO_RENAME: ClassVar[str] = "Rename the column or, in site.toml, map it under `columns`"
+
     columns: dict[Name, Name] = {}
     """The local name of each column that the study calls something else."""
     codes: dict[Name, dict[str, CellText]] = {}
