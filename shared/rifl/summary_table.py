@@ -1,6 +1,7 @@
 """`rifl combine`'s table: one row for each site, or for each site and term."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -41,7 +42,10 @@ def combine_table(
 
     `settings` say how to read an unusual file; `scale` and `options` are those of `combine`.
     """
-    path, settings = Path(path), TableSettings(**dict(settings or {}))
+    path, settings = Path(path), settings or Settings()
+    settings = TableSettings(
+        **{**dict(settings), "missing": (*settings.missing, "Inf")}
+    )  # a failed fit's limit
     # Columns are first read as text, so that one which is not needed may hold anything.
     known = ("estimate", *RATIOS, *_ERRORS, *_LIMITS, *_TERMS, "n")
     cells = read_table(path, text=("site", *known), optional=known, settings=settings)
@@ -122,15 +126,16 @@ def _layout(path: Path, present: set[str], scale: str | None) -> tuple[str, list
 
 
 def _names(table: Table, column: str) -> list[str]:
-    names = table.strings(column)
+    names = [unicodedata.normalize("NFC", name) for name in table.strings(column)]
     first: dict[str, str] = {}
     for row, name in enumerate(names):
         if not name:
             raise InputError(f"{table.at(row, column)} is empty. Name every {column}.")
-        if first.setdefault(fold(name), name) != name:
+        earlier = first.setdefault(fold(name).strip(".,;: "), name)
+        if earlier != name:
             raise InputError(
-                f"{table.at(row, column)}: {name!r} differs from {first[fold(name)]!r} only in case or "
-                "spacing. Spell them alike if they are the same, or else rename one."
+                f"{table.at(row, column)}: {name!r} differs from {earlier!r} only in case or punctuation. "
+                "Spell them alike if they are the same, or else rename one."
             )
     return names
 
@@ -165,6 +170,8 @@ def _estimates(
 
     absent, values = np.full(len(places), np.nan), table.numbers[effect].copy()
     stated, variances, lower, upper = (table.numbers.get(name, absent) for name in (*_ERRORS, *_LIMITS))
+    if scale.takes_logs:
+        upper = np.where(np.isnan(upper) & (lower == 0), np.inf, upper)
     roots, limited = np.sqrt(np.abs(variances)), ~np.isnan(lower) & ~np.isnan(upper)
     errors = np.where(np.isnan(stated), roots, stated)
     wanted = "lacks a limit" if scale.takes_logs else "has no se, variance or pair of limits"

@@ -54,6 +54,10 @@ def test_a_table_is_read_with_its_settings(tmp_path):
         ("site,estimate,se\nA,1,1\nB,1,1\na,1,1\n", "line 4.*'a' differs from 'A' only in case"),
         ("site,term,estimate,se\nA,age,1,1\nA,sex,1,1\nB,Age,1,1\n", "'Age' differs from 'age'"),
         ("site,term,estimate,se\nA,age,1,1\nA,age,2,1\n", "line 3.*second row for 'age'"),
+        (
+            "site,term,estimate,se\nAyr,age,1,1\nBath,age,1,1\nBath,sex,1,1\nAyr.,sex,1,1\n",
+            "'Ayr.' differs from",
+        ),
         ("site,hr,se\nAyr,1,1\n", "not both 'lower' and 'upper'"),
         ("site,hr,or,lower,upper\nAyr,1,1,0.5,2\n", "one kind at a time"),
         ("site,hr,lower,upper\nAyr,1,0.5,\n", "'Ayr' lacks a limit"),
@@ -103,8 +107,9 @@ def test_positive_differences_with_rounded_limits_are_not_taken_for_ratios(combi
     assert (result.measure, result.targets[0].sites[1].se) == ("estimate", pytest.approx(2.1 / 1.959964))
 
 
-def test_a_ratio_whose_limits_reach_zero_is_a_failed_fit(combined):
-    result = combined(RATIOS.format("or") + "Derry,0.00,0.00,9999\n")
+@pytest.mark.parametrize("upper", ["9999", "Inf", "inf", ""])
+def test_a_ratio_whose_limits_reach_zero_is_a_failed_fit(combined, upper):
+    result = combined(RATIOS.format("or") + f"Derry,0.00,0.00,{upper}\n")
     assert (result.sites[3].reason, result.targets[0].counts.missing) == ("separation", 1)
 
 
