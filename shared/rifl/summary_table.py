@@ -42,10 +42,7 @@ def combine_table(
 
     `settings` say how to read an unusual file; `scale` and `options` are those of `combine`.
     """
-    path, settings = Path(path), settings or Settings()
-    settings = TableSettings(
-        **{**dict(settings), "missing": (*settings.missing, "Inf")}
-    )  # a failed fit's limit
+    path, settings = Path(path), TableSettings(**dict(settings or {}))
     # Columns are first read as text, so that one which is not needed may hold anything.
     known = ("estimate", *RATIOS, *_ERRORS, *_LIMITS, *_TERMS, "n")
     cells = read_table(path, text=("site", *known), optional=known, settings=settings)
@@ -170,7 +167,7 @@ def _estimates(
 
     absent, values = np.full(len(places), np.nan), table.numbers[effect].copy()
     stated, variances, lower, upper = (table.numbers.get(name, absent) for name in (*_ERRORS, *_LIMITS))
-    if scale.takes_logs:
+    if scale.takes_logs:  # a failed fit's infinite limit is left empty
         upper = np.where(np.isnan(upper) & (lower == 0), np.inf, upper)
     roots, limited = np.sqrt(np.abs(variances)), ~np.isnan(lower) & ~np.isnan(upper)
     errors = np.where(np.isnan(stated), roots, stated)

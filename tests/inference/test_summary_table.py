@@ -107,7 +107,7 @@ def test_positive_differences_with_rounded_limits_are_not_taken_for_ratios(combi
     assert (result.measure, result.targets[0].sites[1].se) == ("estimate", pytest.approx(2.1 / 1.959964))
 
 
-@pytest.mark.parametrize("upper", ["9999", "Inf", "inf", ""])
+@pytest.mark.parametrize("upper", ["9999", ""])
 def test_a_ratio_whose_limits_reach_zero_is_a_failed_fit(combined, upper):
     result = combined(RATIOS.format("or") + f"Derry,0.00,0.00,{upper}\n")
     assert (result.sites[3].reason, result.targets[0].counts.missing) == ("separation", 1)

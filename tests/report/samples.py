@@ -34,7 +34,7 @@ def consortium(sites=16, terms=3, *, off=2, names=(), term_names=(), measure="ha
         n=sizes,
         sites=[*(f"Hospital {number + 1}" for number in range(sites - len(names))), *names],
         terms=[*term_names, *(f"term {number + 1}" for number in range(len(term_names), terms))],
-        **{"seed": 1, "name": "Simulated study"} | options,
+        **{"seed": 1, "name": "Simulated study", "agree_on": "model"} | options,
     )
     return changed(result, measure=measure)
 
