@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rifl import rounds
 from rifl.conclusion import conclude
 from rifl.errors import InputError, TrustError
 from rifl.method import METHOD_VERSION
 from rifl.report.result import Result
+from rifl.results import version_1
 from rifl.results.findings import Findings
 from rifl.study.assumptions import Reanalysis
 from rifl.wire import keys
@@ -22,11 +23,22 @@ ON_ONE_SCALE = ("lower", "upper", "estimate", "se")
 ROUNDED = {"target_z": 0.011, "model_z": 0.011}  # stored to two decimals, for display
 
 
+class Verified(NamedTuple):
+    result: Result
+    not_recomputed: tuple[str, ...]
+    """Fields of its targets that an earlier method worked out otherwise. Only their signature is checked."""
+
+
 def verify(bundle: Bundle, *, key: str, receipts: Iterable[Envelope] = ()) -> Result:
     """The result, if the coordinator with this `key` signed it and recomputing gives it again.
 
     Only a site's receipt can show that an accepted answer was left out.
     """
+    return check(bundle, key=key, receipts=receipts).result
+
+
+def check(bundle: Bundle, *, key: str, receipts: Iterable[Envelope] = ()) -> Verified:
+    """As `verify`, and it names what could not be recomputed."""
     chain = keys.follow(bundle.keys)
     if (
         key not in chain
@@ -36,7 +48,7 @@ def verify(bundle: Bundle, *, key: str, receipts: Iterable[Envelope] = ()) -> Re
             "was saved, download it again, or give the key of that time. If not, do not rely on it."
         )
     plan, result = keys.verify(bundle.plan, Plan, chain[-1]), keys.verify(bundle.result, Findings, chain[-1])
-    if result.method_version != METHOD_VERSION:
+    if result.method_version not in (1, METHOD_VERSION):
         raise InputError(
             f"The result used method version {result.method_version}, and this release has {METHOD_VERSION}. "
             "Verify it with a release of that version."
@@ -47,10 +59,26 @@ def verify(bundle: Bundle, *, key: str, receipts: Iterable[Envelope] = ()) -> Re
     for receipt in receipts:
         _check_receipt(keys.verify(receipt, Receipt, *chain), bundle)
     recomputed = conclude(plan, bundle.plan.digest, bundle.answers, _reanalysis(result))
+    skipped: tuple[str, ...] = ()
+    if result.method_version == 1:
+        recomputed, skipped = _as_version_1(recomputed, result)
     stated, found = (one.model_dump(exclude_computed_fields=True) for one in (result, recomputed))
     if difference := next(_differences(stated, found, "result"), None):
         raise TrustError(f"The answers do not give this result: {difference}. Do not rely on it.")
-    return Result.of(result, bundle.result.digest)
+    return Verified(Result.of(result, bundle.result.digest), skipped)
+
+
+def _as_version_1(recomputed: Findings, stated: Findings) -> tuple[Findings, tuple[str, ...]]:
+    """A result of version 1 has one analysis. If the two differ in shape, comparing them says so."""
+    (ours, *others), theirs = recomputed.analyses, stated.analyses[0]
+    targets, skipped = list(ours.targets), set[str]()
+    for place, (target, given) in enumerate(zip(ours.targets, theirs.targets, strict=False)):
+        # Maximin's targets are not those of a majority, and have not changed.
+        fields = () if ours.analysis == "maximin" else version_1.worked_out_otherwise(target, ours.agree_on)
+        targets[place] = version_1.as_version_1(target, given, fields)
+        skipped.update(fields)
+    analyses = (ours.model_copy(update={"targets": tuple(targets)}), *others)
+    return recomputed.model_copy(update={"method_version": 1, "analyses": analyses}), tuple(sorted(skipped))
 
 
 def _check_answers(plan: Plan, study_hash: str, envelopes: Sequence[Envelope]) -> None:

@@ -53,12 +53,22 @@ def verify(
         )
     key = key or api.Profile.from_file(profile or "").coordinator_key
     receipts = [Envelope.parse(path.read_bytes(), str(path)) for path in receipt or ()]
-    result = verification.verify(signed, key=key.strip().lower(), receipts=receipts)
+    result, skipped = verification.check(signed, key=key.strip().lower(), receipts=receipts)
     if as_json:
         hashes = {"study": signed.plan.digest, "result": signed.result.digest}
-        print_json({"verified": True, "answers": len(signed.answers), "receipts": len(receipts)} | hashes)
+        print_json(
+            {
+                "verified": True,
+                "answers": len(signed.answers),
+                "receipts": len(receipts),
+                "not_recomputed": skipped,
+            }
+            | hashes
+        )
     else:
         say(f'Verified "{result.name}": every signature holds, and the answers give this result.')
+        if skipped:
+            say(f"Not recomputed, since its method version worked them out otherwise: {', '.join(skipped)}.")
         say(f"Answers: {len(signed.answers)}. Receipts matched: {len(receipts)}.")
         say(f"Study  {signed.plan.digest}\nResult {signed.result.digest}")
 

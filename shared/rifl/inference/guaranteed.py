@@ -94,6 +94,7 @@ class PlausibleSets:
 
         variances = 1 / self._precisions
         self._pair_q = np.subtract.outer(self._values, self._values) ** 2 / np.add.outer(variances, variances)
+        self._most_pair_q = self._pair_q.max()
         # The far tail in which pairs are tested is trusted only where the vector test is.
         trusted = np.outer(calibrated, calibrated)
         self._pair_p = np.where(trusted, 2 * ndtr(-np.abs(estimates.pair_z)), 1.0)
@@ -137,7 +138,8 @@ class PlausibleSets:
         """(n, n): the pairs that may be together in a set of this size."""
         passing = self._pair_p >= self.levels.pairs / max(math.comb(size, 2), 1)
         # A set's Q is at least that of any pair in it.
-        return np.asarray(passing & (self._pair_q <= self._q_limits[size - 1 + self._flattened(size)]))
+        limit = self._q_limits[size - 1 + self._flattened(size)]
+        return np.asarray(passing if self._most_pair_q <= limit else passing & (self._pair_q <= limit))
 
     def passes(self, members: Ints) -> bool:
         required = RequiredMajority.of_sites(len(members), self.count)

@@ -35,7 +35,7 @@ def combine(analysis: Analysis, roster: Sequence[str], transcript: Transcript, s
     logistic, terms = analysis.model.family == "logistic", len(analysis.model.terms)
     sizes = np.array([effects[site].n if site in effects else np.nan for site in roster])
     bias = np.array([shared_bias(n, terms, logistic=logistic) for n in sizes])
-    distances = _distances(roster, compared, sizes) if analysis.agree_on == "model" else None
+    distances = _distances(roster, compared, sizes)
     assumption = replace(assumption_of(analysis), alpha=analysis.alpha_of_each)
 
     targets = []
