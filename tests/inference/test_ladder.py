@@ -114,6 +114,17 @@ def test_no_majority_says_whether_the_target_or_another_term_is_at_fault():
     assert [site.departs_on for site in shared.sites] == [(), ("x0",), ("x1",), ("x1",)]
 
 
+def test_where_each_term_has_a_majority_of_its_own_the_other_is_at_fault():
+    evidence = consortium(3, 4, 3, spread=0)
+    evidence.estimates[0, 0] += 12
+    evidence.estimates[1, 1] += 30
+    targets = infer(evidence, ["x0", "x1"], Assumption(agree_on="model"), 0)
+    assert [(t.contradicted, t.terms_at_fault) for t in targets] == [
+        ("other_terms", ("x1",)),
+        ("other_terms", ("x0",)),
+    ]
+
+
 def test_a_strict_majority_that_fails_names_the_stray_and_has_no_tipping_point():
     target = first(one_term([5, 5.2, 5.4, 5.6, 15]), majority=MajorityRule(share=1.0))
     assert (target.status, target.contradicted, target.tipping_point) == ("no_majority", "target", None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rifl.verification import verify
+from rifl.verification import check, verify
 from rifl.wire import keys
 from rifl.wire.messages import Bundle
 from rifl_agent.storage.site import Site
@@ -41,5 +41,7 @@ def test_the_first_releases_numbers_recompute(name):
     bundle = Bundle.parse(
         Path(__file__).with_name("0.1.0").joinpath(f"bundles/{name}.json").read_bytes(), name
     )
-    result = verify(bundle, key=keys.follow(bundle.keys)[-1])
+    result, not_recomputed = check(bundle, key=keys.follow(bundle.keys)[-1])
     assert result.targets[0].interval
+    votes = ("comparators.vmc", "pairs", "resampled", "sites.score")
+    assert not_recomputed == (votes if result.agree_on == "target" else ())

@@ -112,18 +112,27 @@ class OutlierDiagnostics:
             tuple(self._names[j] for j in rank[:count]) for rank, count in zip(ranks, counts, strict=True)
         ]
 
-    def terms_at_fault(self, trimmed: Bools, on_target: bool) -> tuple[str, ...]:
-        """The terms on which even the best-fitting majority disagrees; at least the worst of them.
+    def terms_at_fault(self, trimmed: Bools, on_target: Bools | None) -> tuple[str, ...]:
+        """The terms on which even the best-fitting majority disagrees.
 
-        The target is among them just if `on_target`: if no majority agrees on it alone.
+        `on_target` is a majority that agrees on the target, which is at fault only if there is none. Where
+        the best-fitting majority agrees on all else, the terms that part `on_target` are given instead.
         """
-        given = self._given & trimmed[:, None]
+        ranks, failing = self._heterogeneous(trimmed)
+        faults = [column for column in ranks if (failing[column] if column else on_target is None)]
+        if not faults and on_target is not None:
+            ranks, failing = self._heterogeneous(on_target)
+            others = [column for column in ranks if column]
+            faults = [column for column in others if failing[column]] or others[:1]
+        return tuple(self._names[column] for column in faults)
+
+    def _heterogeneous(self, members: Bools) -> tuple[list[int], Bools]:
+        """The columns by Cochran's Q among these sites, worst first, and whether each is significant."""
+        given = self._given & members[:, None]
         precisions = given / self._variances
         q = (precisions * (self._values - _means(self._values, precisions)) ** 2).sum(axis=0)
         p = chdtrc(np.maximum(given.sum(axis=0) - 1, 1), q)
-        ranks = np.lexsort((-q, p)).tolist()
-        faults = [column for column in ranks if (p[column] < self._alpha / len(p) if column else on_target)]
-        return tuple(self._names[column] for column in faults or [column for column in ranks if column][:1])
+        return np.lexsort((-q, p)).tolist(), p < self._alpha / len(p)
 
     def groups(self, compatible: Bools, passes: Callable[[Ints], bool]) -> list[Ints]:
         """Disjoint sets that would each pass as a majority does, largest first."""

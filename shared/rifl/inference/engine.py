@@ -175,11 +175,14 @@ class _TargetInference:
             unscreened = ladder.Ladder(self.summaries, estimates, self._plausible_sets(None), common.majority)
             alone = unscreened.under(common.majority).interval
         outliers = OutlierDiagnostics(self.summaries, estimates, self.columns, common.alpha)
+        on_target = None
+        if alone is not None:
+            on_target = OutlierDiagnostics(self.summaries, estimates, (), common.alpha).trimmed(required)
         self.fields |= {
             "contradicted": "target" if alone is None else "other_terms",
             "target_alone": alone,
             "groups": tuple(map(self._group, outliers.groups(plausible.compatible(count), plausible.passes))),
-            "terms_at_fault": outliers.terms_at_fault(outliers.trimmed(required), on_target=alone is None),
+            "terms_at_fault": outliers.terms_at_fault(outliers.trimmed(required), on_target),
         }
         self.by_site |= {"plausible": [False] * count, "departs_on": outliers.departs_term_by_term()}
 
