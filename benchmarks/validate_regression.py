@@ -1,8 +1,9 @@
-"""The simulations of docs/validation.md. Fails if the guaranteed interval misses its level in any row."""
+"""The simulations of docs/validation.md. Fails if an interval that should cover misses its level."""
 
 import argparse
 import sys
 from dataclasses import replace
+from functools import partial
 
 from rifl.simulation.engine import simulate, workers
 from rifl.simulation.planning import PlannedConsortium
@@ -56,6 +57,28 @@ def consortia():
         )
 
 
+def realistic():
+    """Fifteen unequal sites, unless a row says otherwise."""
+    unequal = partial(planned, sites=15, patients="200-4000", exposed=0.5, effect=-0.3)
+    for family in ("logistic", "cox"):
+        for scatter in (0.15, 0.5):
+            label = f"{family.capitalize()}, effects scatter by SD {scatter}"
+            yield unequal(label, 0, family=family, agreeing=15, scatter=scatter)
+    yield unequal("Gaussian, effects scatter by SD 0.5", 0, family="gaussian", agreeing=15, scatter=0.5)
+    for shift in (0.4, 2):
+        yield unequal(f"Adjusters vary by SD 0.2, 7 off by {shift}", shift, adjuster_scatter=0.2)
+    for family in ("logistic", "cox"):
+        design = unequal(
+            f"{family.capitalize()}, confounded exposure, 7 off by 2", 2, family=family, exposed=0.3
+        )
+        confounded = replace(design.population, correlation=0.7)
+        yield replace(design, population=confounded, slopes=(-0.3, 0.8, 0.3, -0.3, 0), adjuster_scatter=0.1)
+        design = unequal(f"{family.capitalize()}, 3 to 60% exposed, all agree", 0, family=family, agreeing=15)
+        yield replace(design, exposed_range=(0.03, 0.6))
+        design = unequal(f"{family.capitalize()}, 3 to 60% exposed, 7 off by 2", 2, family=family)
+        yield replace(design, exposed_range=(0.03, 0.6), eligible_only=True)
+
+
 def authors():
     for agreeing in (6, 8):
         for n in (500, 1000, 2000):
@@ -69,14 +92,17 @@ TABLES = {
     "binary": (binary, ("guaranteed", "oracle")),
     "robust": (robust, ("guaranteed", "oracle")),
     "consortia": (consortia, ("guaranteed", "resampled", "vmc", "pooled", "oracle")),
+    "realistic": (realistic, ("headline", "guaranteed", "middle", "pooled", "oracle")),
 }
 
 
-def holds(cell):
-    """95% coverage within 2.5 standard errors, and a false "no majority" in under 2%."""
+def holds(design, cell):
+    """95% coverage within 2.5 standard errors and, where a majority exists, "no majority" in under 2%."""
     judged = cell.replications * (1 - cell.too_few_sites)
     floor = 0.95 - 2.5 * (0.95 * 0.05 / max(judged, 1)) ** 0.5
-    return bool(cell.methods) and cell["guaranteed"].coverage >= floor and cell.no_majority < 0.02
+    if not cell.methods or cell["headline"].coverage < floor:
+        return False
+    return bool(design.scatter) or (cell["guaranteed"].coverage >= floor and cell.no_majority < 0.02)
 
 
 def main():
@@ -98,7 +124,7 @@ def main():
                 found = {m.method: f"{100 * m.coverage:.1f} ({m.length:.3g})" for m in cell.methods}
                 shares = (f"{100 * share:.1f}" for share in (cell.no_majority, cell.too_few_sites))
                 row = (cell.design, f"{cell.contributors:.0f}", *shares, *(found.get(m, "") for m in methods))
-                failed = "guaranteed" in methods and not holds(cell)
+                failed = "guaranteed" in methods and not holds(design, cell)
                 print(f"| {' | '.join(row)} |{' FAILS' * failed}", flush=True)
                 failures += failed
     return failures > 0

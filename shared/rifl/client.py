@@ -68,6 +68,7 @@ class Client:
     def create_study(self, study: Study | Mapping[str, Any], *, key: str | None = None) -> api.StudyStatus:
         """Repeating a `key` returns the same study. With no key, so does one's own unfinished twin."""
         study = study if isinstance(study, Study) else Study.parse(study, "The study")
+        study.require_decided()
         if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
             raise InputError("The key must be printable ASCII, with no space at either end.")
         headers = {"idempotency-key": key} if key else {}

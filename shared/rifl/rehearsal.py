@@ -178,7 +178,7 @@ def rehearse(
         consortium.start_coordinator()
         show("Enrolling sites", 0, len(files))
         consortium.start_agents(files, study, exact=exact)
-        study_id = consortium.client.create_study(study).id
+        study_id = consortium.client.create_study(study.model_dump()).id  # which leaves out `undecided`
 
         def finished() -> bool:
             status = consortium.client.status(study_id)

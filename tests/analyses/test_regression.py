@@ -188,3 +188,16 @@ def test_terms_that_together_single_out_a_few_patients_are_withheld(n, untreated
     spec = study(AGE, {"column": "diabetes"}, {"column": "treated"}, family="gaussian")
     omitted = release(spec, Sample(x, rng.normal(size=n))).omitted
     assert omitted == (dict.fromkeys(["diabetes", "treated"], "too_few_patients") if withheld else {})
+
+
+@pytest.mark.parametrize("family", ["logistic", "cox", "poisson", "gaussian"])
+def test_a_site_weighs_what_it_knows_of_each_target(family):
+    samples = {
+        "even": arms(200, 200, 200),
+        "few in C": arms(295, 295, 10, 1),
+        "few in B": arms(295, 10, 295, 2),
+    }
+    conclusion, _ = run_in_memory(study(AGE, ARM, family=family), samples, seed=0, exact=True)
+    age, b, c = ({site.name: site.weight for site in target.sites} for target in conclusion.targets)
+    assert max(age.values()) < 0.4
+    assert b["few in B"] < 0.06 and c["few in C"] < 0.06 and min(b["few in C"], c["few in B"]) > 0.5

@@ -20,7 +20,7 @@ def examples(page):
 
 @pytest.mark.parametrize("text", [TEMPLATE, EVERY_OPTION, *examples("study-file.md")], ids=len)
 def test_a_study_survives_round_trips(text):
-    study = Study.from_text(text)
+    study = Study.from_text(text.replace("undecided = true", ""))
     assert study == Study.parse(study.model_dump(), "A dump") == Study.from_text(study.to_bytes().decode())
 
 

@@ -10,7 +10,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from rifl.errors import InputError, RefusedError, UnreachableError
-from rifl_server.console import consortium, results, sessions, studies
+from rifl_server.console import consortium, planning, results, sessions, studies
 from rifl_server.console.pages import ROOT, redirect, render, status_of
 
 HEADERS = {
@@ -30,7 +30,7 @@ def mount_console(app: FastAPI) -> None:
     console = FastAPI(openapi_url=None, redirect_slashes=False)
     console.state = app.state
     console.middleware("http")(_with_headers)
-    for part in (sessions, studies, results, consortium):
+    for part in (sessions, studies, planning, results, consortium):
         console.include_router(part.router)
     console.mount("/static/report", StaticFiles(packages=[("rifl.report", "static")]))
     console.mount("/static", StaticFiles(packages=[(__package__, "static")]))

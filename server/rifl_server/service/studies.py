@@ -36,6 +36,7 @@ _FEATURE_SETS = select(sites.c.features).distinct()
 def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> tuple[StudyStatus, bool]:
     """The study, and whether it is new. A repeated key, or with no key an unfinished twin, is not."""
     actor.require("analyst")
+    study.require_decided()
     fingerprint = digest(study.model_dump_json(exclude_defaults=True))
     twin = (studies.c.fingerprint == fingerprint) & studies.c.state.in_(UNFINISHED)
     earlier = select(studies.c.id).where(studies.c.created_by == actor.name)

@@ -48,6 +48,11 @@ def simulate(
     exposed: Annotated[float | None, Option(help="The share exposed; by default it is continuous.")] = None,
     event_rate: Annotated[float, Option(help="For Poisson, the mean count.")] = 0.2,
     dispersion: Annotated[float, Option(help="Poisson frailty variance, or Gaussian log SD ratio.")] = 0.0,
+    scatter: Annotated[
+        float, Option(help="The SD of the sites' effects. The truth is then their median.")
+    ] = 0.0,
+    adjuster_scatter: Annotated[float, Option(help="The SD of the adjusters' effects between sites.")] = 0.0,
+    exact: Annotated[bool, Option("--exact", help="The sites add no noise.")] = False,
     silent: Annotated[int, Option(help="This many agreeing sites never answer.")] = 0,
     majority: Annotated[float | None, Option(help="Sites assumed to agree: a count, or a share.")] = None,
     patient_majority: Annotated[float | None, Option(help="Or the share of patients assumed to.")] = None,

@@ -41,7 +41,7 @@ class RegressionSummary(Tagged):
     coef: Noisy[Vector]
     cov: Noisy[Matrix]
     omitted: Coded[dict[str, Omission]] = {}
-    information: Noisy[dict[Name, Annotated[float, Field(gt=0)]]] = Field(
+    information: Noisy[dict[Name, Annotated[float, Field(ge=1e-100, le=1e100)]]] = Field(
         default={}, max_length=limits.TARGETS
     )
     """By target: its precision under no effect, from which its pooling weight follows."""

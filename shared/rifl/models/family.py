@@ -80,13 +80,14 @@ class Family(ABC):
         totals = sample.by_patient(sample.y)
         return np.minimum(totals, 1) if self.outcome == "binary" else totals
 
-    def pooling_weight(self, n: int, events: int | None) -> float:
-        """Nearly a site's information under no effect, which does not move with its estimate.
-
-        Sites with few events get less still, since no estimator is free of bias there.
-        """
+    def weight_share(self, n: int, events: int | None) -> float:
+        """How much of its information a site weighs. No estimator is free of bias where events are few."""
         information = self._null_information(n, min(events or n, n))
-        return information**2 / (information + FEW_EVENTS)
+        return information / (information + FEW_EVENTS)
+
+    def pooling_weight(self, n: int, events: int | None) -> float:
+        """From a site's counts alone, for a target without information of its own."""
+        return self._null_information(n, min(events or n, n)) * self.weight_share(n, events)
 
     def _null_information(self, n: int, events: int) -> float:
         return events

@@ -18,6 +18,8 @@ from rifl.simulation.trial import Design, Trial
 
 METHODS = {
     "guaranteed": "Guaranteed",
+    "headline": "Headline",
+    "middle": "Middle",
     "resampled": "Resampled",
     "vmc": "VMC",
     "median": "Median",

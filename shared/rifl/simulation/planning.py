@@ -32,6 +32,9 @@ class PlannedConsortium(Message):
     exposed: float | None = Field(default=None, gt=0, lt=1)
     event_rate: float = Field(default=0.2, gt=0, le=1000)
     dispersion: float = Field(default=0, ge=0, le=10)
+    scatter: float = Field(default=0, ge=0, le=10)
+    adjuster_scatter: float = Field(default=0, ge=0, le=10)
+    exact: bool = False
     silent: int = Field(default=0, ge=0)
     majority: float | None = None
     patient_majority: float | None = None
@@ -54,6 +57,8 @@ class PlannedConsortium(Message):
             raise InputError("--event-rate is a share of patients here. Give one below 1.")
         if self.dispersion and not is_a_number:
             raise InputError("--dispersion applies only to the Poisson and Gaussian families.")
+        if self.scatter and self.squared_norm:
+            raise InputError("--scatter is of the exposure's effect. Leave out --squared-norm.")
         majority: dict[str, object] = {"patients": self.patient_majority}
         majority["sites" if (self.majority or 0) > 1 else "share"] = self.majority
         return RegressionDesign(
@@ -62,6 +67,9 @@ class PlannedConsortium(Message):
             slopes=(self.effect, *np.resize(ADJUSTERS, self.terms - 1).tolist()),
             shifts=(shift,) * (len(sizes) - agreeing),
             population=SimulatedPopulation(self.family, self.exposed, self.event_rate, 0.3, self.dispersion),
+            scatter=self.scatter,
+            adjuster_scatter=self.adjuster_scatter,
+            exact=self.exact,
             silent=self.silent,
             squared_norm=self.squared_norm,
             model_options={"estimator": self.estimator},

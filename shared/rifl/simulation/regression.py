@@ -37,6 +37,9 @@ class RegressionDesign:
     shifted_terms: int = 1
     population: SimulatedPopulation = field(default_factory=SimulatedPopulation)
     baselines: tuple[float, ...] = (0.0,)  # repeated over the sites
+    scatter: float = 0  # the SD of the sites' first slopes about those; the truth is then their median
+    adjuster_scatter: float = 0  # likewise, of the other slopes
+    exposed_range: tuple[float, float] | None = None  # each site's exposed share is log-uniform in it
     silent: int = 0  # this many agreeing sites never answer
     eligible_only: bool = False  # redraw a hospital that is too small to count towards the majority
     squared_norm: bool = False  # the target; otherwise it is the first slope
@@ -59,17 +62,23 @@ class RegressionDesign:
         }
         return Study.parse(fields | dict(self.study_options), "The simulated study")
 
-    def draw(self, rng: np.random.Generator) -> dict[str, Sample | None]:
+    def draw(self, rng: np.random.Generator) -> tuple[dict[str, Sample | None], dict[str, float]]:
+        """Each site's patients, and its true first slope."""
         shifts = (0.0,) * (len(self.sizes) - len(self.shifts)) + self.shifts
+        spreads = np.append(self.scatter, np.full(len(self.slopes) - 1, self.adjuster_scatter))
         samples: dict[str, Sample | None] = {}
+        effects = {}
         for site, shift in enumerate(shifts):
-            slopes = np.array(self.slopes, dtype=float)
+            name, slopes = f"site {site + 1:04}", np.array(self.slopes, dtype=float)
             slopes[: self.shifted_terms] += shift
-            samples[f"site {site + 1:04}"] = None if site < self.silent else self._hospital(rng, site, slopes)
-        return samples
+            if spreads.any():
+                slopes += spreads * rng.standard_normal(len(slopes))
+            samples[name] = None if site < self.silent else self._hospital(rng, site, slopes)
+            effects[name] = float(slopes[0])
+        return samples, effects
 
     def trial(self, rng: np.random.Generator) -> Trial:
-        study, samples, seed = self.study, self.draw(rng), int(rng.integers(2**53))
+        study, (samples, effects), seed = self.study, self.draw(rng), int(rng.integers(2**53))
         transcript = answer_in_memory(study, samples, seed, self.minimums, exact=self.exact)
         outputs = Outputs(
             study.resamples * self.comparators,
@@ -80,7 +89,11 @@ class RegressionDesign:
         )
         (target,) = combine(study.analyses[0], list(samples), transcript, seed, outputs).targets
         truth = sum(slope**2 for slope in self.slopes) if self.squared_norm else self.slopes[0]
-        trial = Trial.of(target, truth, list(samples)[: len(samples) - len(self.shifts)])
+        agreeing = list(samples)[: len(samples) - len(self.shifts)]
+        if self.scatter:
+            eligible = [effects[site.name] for site in target.sites if site.status != "ineligible"]
+            truth, agreeing = float(np.median(eligible or [truth])), []
+        trial = Trial.of(target, truth, agreeing)
         if not self.bootstraps or self.squared_norm:
             return trial
         given = {site.name for site in target.sites if site.status == "contributed"}
@@ -89,9 +102,12 @@ class RegressionDesign:
 
     def _hospital(self, rng: np.random.Generator, site: int, slopes: Floats) -> Sample:
         size, baseline = self.sizes[site], self.baselines[site % len(self.baselines)]
+        population = self.population
+        if self.exposed_range:
+            population = replace(population, exposed=float(np.exp(rng.uniform(*np.log(self.exposed_range)))))
         for _ in range(1000):
             n = size if isinstance(size, int) else round(np.exp(rng.uniform(*np.log(size))))
-            sample = self.population.draw(rng, n, slopes, baseline)
+            sample = population.draw(rng, n, slopes, baseline)
             if not self.eligible_only or self._is_eligible(sample):
                 return sample
         raise InputError("Such hospitals hardly ever meet the minimums. Give them more patients or events.")

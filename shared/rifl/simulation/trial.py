@@ -24,7 +24,9 @@ class Trial:
         """Read a result. The oracle pools the `agreeing` sites, with the guaranteed interval's weights."""
         alpha, vmc = target.alpha or 0.05, target.comparator("vmc")
         found = {
+            "headline": target.headline,
             "guaranteed": target.interval,
+            "middle": target.middle,
             "resampled": target.resampled,
             "vmc": vmc,
             "median": target.comparator("median"),

@@ -26,6 +26,8 @@ class Majority(Message):
     """Three or more sites that hold more than this share of the patients."""
     sizes: dict[Name, Annotated[int, Field(ge=1, le=10**9)]] = Field(default={}, max_length=limits.SITES)
     """With `patients`: each site's size, so that a silent site can be allowed for."""
+    undecided: bool = Field(default=False, exclude=True)
+    """As in the template. Such a study can be tried out, but not sent to a consortium."""
 
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:

@@ -114,6 +114,13 @@ class Study(Part):
         fields = {name: getattr(self, name) for name in Study.model_fields if name != "named"}
         return Study.parse(fields | changes | {"analyses": named}, "The re-analysis")
 
+    def require_decided(self) -> None:
+        if any(analysis.majority.undecided for analysis in self.analyses):
+            raise InputError(
+                "The study's `majority` is undecided, and it must be chosen before anyone sees a result. "
+                "`rifl plan` shows what each choice would buy; `majority = {}` means most sites."
+            )
+
     def require_sites(self, sites: Collection[str]) -> None:
         """Raise `ValueError` unless the study can run at these sites."""
         sources = len(set(sites) - {self.target_site})

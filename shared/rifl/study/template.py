@@ -15,8 +15,12 @@ name = "Death after stroke"
 ## What to report; by default, every term. Terms are named AGE, RXASP=Y, log(RSBP) and RXASP=Y:AGE.
 # targets = ["RXASP=Y", { name = "Twenty years older", weights = { AGE = 2 } }]
 
-## What is assumed: by default, more than half the sites share each target.
-# majority = { share = 0.8 }      # or `sites` for a count, or `patients` for a share of patients
+## CHOOSE what is assumed to agree, before anyone sees a result. Until then the study can only be tried out.
+## `rifl plan 900,400,80,...` shows each choice's length for your sites' sizes. Replace the line with one of:
+##   majority = {}                    most sites: the weakest, and long when many sites are small
+##   majority = { patients = 0.5 }    sites with most of the patients
+##   majority = { patients = 0.8 }    or { share = 0.8 } for 80% of the sites, or { sites = 12 } for a count
+majority = { undecided = true }
 # agree_on = "target"             # or "model", or a list of terms
 # alpha = 0.05
 # simultaneous = false            # true: the intervals hold together
@@ -24,6 +28,11 @@ name = "Death after stroke"
 # deadline = "7d"                 # for each round, in s, m, h or d
 # quorum = 3                      # replies needed by then; by default, more than half
 # share_estimates = false         # true: each site sees the others' estimates
+
+## For several analyses in one study, list them at the end. Each inherits whatever it does not state:
+##   [[analyses]]
+##   name = "75 and over"
+##   include = [{ column = "AGE", min = 75 }]
 
 [model]
 family = "cox"                    # or "logistic", "risk_ratio", "poisson", "gaussian"

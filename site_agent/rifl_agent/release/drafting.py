@@ -12,10 +12,10 @@ from typing import Self, cast
 
 import numpy as np
 
-from rifl.analyses.kind import SiteRound
+from rifl.analyses.kind import Release, SiteRound
 from rifl.analyses.table import kind_of
 from rifl.disclosure.noise import Noise
-from rifl.disclosure.refusals import Refusal
+from rifl.disclosure.refusals import INELIGIBLE, Refusal
 from rifl.disclosure.summaries import Shared
 from rifl.errors import ColumnError, FitError, InputError, UnreachableError
 from rifl.models.sample import Sample
@@ -23,7 +23,7 @@ from rifl.study.analysis import Analysis
 from rifl.study.study import Study
 from rifl.wire.outbound import Reply
 from rifl_agent.data.checks import Checks
-from rifl_agent.data.cohort import SiteData, prepare
+from rifl_agent.data.cohort import Cohort, SiteData, prepare
 from rifl_agent.data.patients import identified_rows
 from rifl_agent.data.reading import read
 from rifl_agent.release import similar
@@ -143,7 +143,7 @@ class Drafter:
             raise FitError("data_changed", "The data changed after the study's first round.")
         memory = json.loads(self.earlier.memory) if self.earlier else {}
         request = SiteRound(analysis, site, self.round, self.seed, cohort.protection, self.notes, memory)
-        release = kind_of(analysis.kind).answer(request, cohort.sample)
+        release = _release(request, cohort)
         first = self.earlier is None
         draft.shared = release.shared
         draft.reply = Reply(
@@ -155,6 +155,17 @@ class Drafter:
         if fingerprint:
             kept = {key: [float(value) for value in values] for key, values in release.memory.items()}
             draft.memory = RoundMemory(fingerprint, json.dumps(kept))
+
+
+def _release(request: SiteRound, cohort: Cohort) -> Release:
+    """A site that is large enough but for its gaps is missing, and not outside the majority's count."""
+    try:
+        return kind_of(request.analysis.kind).answer(request, cohort.sample)
+    except FitError as error:
+        large_enough = (cohort.flow.eligible or 0) >= cohort.protection.minimums.patients
+        if error.reason in INELIGIBLE and cohort.flow.heavy_loss and large_enough:
+            raise FitError("missing_data", f"{error} Many eligible patients lack a value.") from None
+        raise
 
 
 def _pending(drafts: Sequence[Draft]) -> list[Draft]:

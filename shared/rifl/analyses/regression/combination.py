@@ -6,13 +6,14 @@ import numpy as np
 
 from rifl.analyses.exchange import assumption_of, summaries
 from rifl.analyses.kind import Conclusion, Transcript
+from rifl.arrays import Floats
 from rifl.disclosure.refusals import INELIGIBLE
 from rifl.disclosure.summaries import RegressionSummary, Shared, Summary
 from rifl.errors import InputError
 from rifl.inference import inputs
 from rifl.inference.checks import check_site
 from rifl.study.analysis import Analysis
-from rifl.study.targets import Combination, SquaredNorm
+from rifl.study.targets import Combination, SquaredNorm, StatedTarget, name_of
 from rifl.text import listing
 from rifl.wire.outbound import Reply
 
@@ -60,7 +61,7 @@ def gather(analysis: Analysis, roster: Sequence[str], replies: Mapping[str, Repl
     shape = len(roster), len(position)
     estimates, covariances = np.zeros(shape), np.zeros((*shape, len(position)))
     available, ineligible = np.zeros((2, *shape), dtype=bool)
-    sizes, weights = np.full(len(roster), np.nan), np.ones(len(roster))
+    sizes = np.full(len(roster), np.nan)
     calibrated = np.ones(len(roster), dtype=bool)
     for row, site in enumerate(roster):
         if (summary := given.get(site)) is None:
@@ -70,7 +71,7 @@ def gather(analysis: Analysis, roster: Sequence[str], replies: Mapping[str, Repl
         available[row, columns] = True
         estimates[row, columns], covariances[row][np.ix_(columns, columns)] = summary.coef, summary.cov
         ineligible[row, [position[term] for term, why in summary.omitted.items() if why in INELIGIBLE]] = True
-        sizes[row], weights[row] = summary.n, model.distribution.pooling_weight(summary.n, summary.events)
+        sizes[row] = summary.n
         calibrated[row] = model.distribution.wald_is_calibrated(
             variance=model.variance,
             weighted=model.weights is not None,
@@ -81,9 +82,28 @@ def gather(analysis: Analysis, roster: Sequence[str], replies: Mapping[str, Repl
             terms=len(summary.terms),
             sites=len(roster),
         )
+    weights = {name_of(target): _weights(analysis, target, roster, given) for target in analysis.estimands}
     return inputs.Evidence(
         roster, tuple(position), estimates, covariances, available, ineligible, sizes, weights, calibrated
     )
+
+
+def _weights(
+    analysis: Analysis, target: StatedTarget, roster: Sequence[str], given: Mapping[str, RegressionSummary]
+) -> Floats:
+    """The target's own information under no effect, which does not move with its estimate.
+
+    A squared norm has none, and nor has an answer from release 0.1.0. All sites then go by their counts.
+    """
+    family, name, terms = analysis.model.distribution, name_of(target), analysis.weights_of(target).keys()
+    contributors = {site: summary for site, summary in given.items() if terms.isdisjoint(summary.omitted)}
+    if all(name in summary.information for summary in contributors.values()):
+        weights = {
+            site: s.information[name] * family.weight_share(s.n, s.events) for site, s in contributors.items()
+        }
+    else:
+        weights = {site: family.pooling_weight(s.n, s.events) for site, s in contributors.items()}
+    return np.array([weights.get(site, 1.0) for site in roster])
 
 
 def _released_terms(analysis: Analysis, given: Collection[RegressionSummary]) -> list[str]:

@@ -108,5 +108,5 @@ def _information(analysis: Analysis, fitted: Fit, kept: list[int], noise: Noise)
     return {
         name: value
         for name, value in zip(compress(analysis.target_names, given), values, strict=True)
-        if 0 < value < np.inf
+        if 1e-100 <= value <= 1e100
     }

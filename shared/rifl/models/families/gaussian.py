@@ -89,8 +89,8 @@ class Gaussian(GlmFamily):
     def events(self, sample: Sample) -> None:
         return None
 
-    def pooling_weight(self, n: int, events: int | None) -> float:
-        return n
+    def weight_share(self, n: int, events: int | None) -> float:
+        return 1.0
 
     def intercept_for(self, eta: Floats, event_rate: float, *, symmetric: bool) -> float:
         return 0.0
