@@ -23,7 +23,7 @@ def conclude(
     plan: Plan, study_hash: str, envelopes: Sequence[Envelope], reanalysis: Reanalysis | None = None
 ) -> Findings:
     """The analyst's result from verified answers, the same in any order."""
-    study, run = plan.study, Run(id=plan.id, hash=study_hash, study=plan.study)
+    study, run = plan.study, Run(id=plan.id, hash=study_hash, study=plan.study, created_at=plan.created_at)
     if reanalysis:
         study = study.reanalysed(reanalysis)
         run = run.model_copy(update={"label": reanalysis.label, "changes": Assumptions(**reanalysis.stated)})

@@ -78,7 +78,9 @@ def _as_version_1(recomputed: Findings, stated: Findings) -> tuple[Findings, tup
         targets[place] = version_1.as_version_1(target, given, fields)
         skipped.update(fields)
     analyses = (ours.model_copy(update={"targets": tuple(targets)}), *others)
-    return recomputed.model_copy(update={"method_version": 1, "analyses": analyses}), tuple(sorted(skipped))
+    undated = recomputed.run and recomputed.run.model_copy(update={"created_at": None})
+    as_written = recomputed.model_copy(update={"method_version": 1, "analyses": analyses, "run": undated})
+    return as_written, tuple(sorted(skipped))
 
 
 def _check_answers(plan: Plan, study_hash: str, envelopes: Sequence[Envelope]) -> None:

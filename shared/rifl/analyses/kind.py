@@ -12,6 +12,7 @@ from rifl.results.sites import SiteReport
 from rifl.results.targets import Target
 from rifl.schema import Tagged
 from rifl.study.analysis import Analysis
+from rifl.study.labels import Naming
 from rifl.wire.outbound import Reply
 
 Memory = Mapping[str, Sequence[float]]
@@ -65,7 +66,7 @@ class Words:
     """What reports and the approval screen say of a kind. The defaults suit intervals for a majority."""
 
     title: str
-    at_sites: Callable[[Analysis], str] = lambda _: ""
+    at_sites: Callable[[Analysis, Naming], str] = lambda *_: ""
     """For the methods paragraph."""
     seen_by_peers: Callable[[Analysis], str] = lambda _: ""
     interval: str = "guaranteed"

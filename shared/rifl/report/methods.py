@@ -6,6 +6,7 @@ from rifl.analyses.table import words_of
 from rifl.report import wording
 from rifl.results.findings import Findings
 from rifl.study.analysis import Analysis
+from rifl.study.labels import Naming
 from rifl.text import level, listing
 
 _RIFL = "Guo, Li, Han and Cai (Journal of the American Statistical Association, 2025)"
@@ -15,8 +16,8 @@ def paragraph(findings: Findings) -> str:
     planned, own_methods = findings.planned, wording.words(findings).methods
     sentences = [
         *(
-            _at_the_sites(planned)
-            if planned
+            _at_the_sites(planned, Naming(planned.model, findings.run.study.labels))
+            if planned and findings.run
             else ["Each site's estimates and their variances were combined."]
         ),
         _noise(findings),
@@ -39,13 +40,13 @@ def identifiers(findings: Findings, digest: str | None) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def _at_the_sites(analysis: Analysis) -> list[str]:
+def _at_the_sites(analysis: Analysis, naming: Naming) -> list[str]:
     criteria = listing([criterion.in_words for criterion in analysis.include], 50)
     return [
         "Patient-level data stayed at each site, which released only signed summaries.",
         criteria and f"Patients were included if {criteria}.",
         "Those with a missing value in the model were left out.",
-        words_of(analysis.kind).at_sites(analysis),
+        words_of(analysis.kind).at_sites(analysis, naming),
     ]
 
 

@@ -95,7 +95,7 @@ def _contrast(findings: Findings, target: Target) -> str:
     """What a coefficient compares, where the study says."""
     for covariate in findings.planned.model.covariates if findings.planned else ():
         if target.name.startswith(covariate.label) and target.name in covariate.term_names:
-            return f" ({covariate.contrast})"
+            return f" ({covariate.contrast(None, {})})"
     return ""
 
 

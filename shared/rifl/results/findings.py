@@ -4,7 +4,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, computed_field
+from pydantic import AwareDatetime, ConfigDict, Field, computed_field
 
 from rifl.results.analyses import AnyResult, MaximinResult
 from rifl.results.maximin import MaximinModel
@@ -27,6 +27,8 @@ class Run(Record):
     """Set on a re-analysis."""
     changes: Assumptions | None = None
     """What the re-analysis assumed in place of the study."""
+    created_at: AwareDatetime | None = None
+    """When the study was frozen. Results of release 0.1.0 lack it."""
 
 
 class Findings(Document):

@@ -13,13 +13,16 @@ from rifl.study.study import Study
 
 _EVERY_STUDY = frozenset({"analyses"})
 
-FEATURES = _EVERY_STUDY.union(FAMILIES, get_args(KindName), (kind.KIND for kind in COVARIATE_KINDS))
+FEATURES = _EVERY_STUDY.union(
+    {"labels"}, FAMILIES, get_args(KindName), (kind.KIND for kind in COVARIATE_KINDS)
+)
 
 
 def required(study: Study) -> frozenset[str]:
     return _EVERY_STUDY.union(
+        {"labels"} if study.labels else (),
         *(
             {a.kind, a.model.family, *(covariate.KIND for covariate in a.model.covariates)}
             for a in study.analyses
-        )
+        ),
     )

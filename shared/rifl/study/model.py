@@ -15,7 +15,6 @@ from rifl.study.covariates.covariate import Covariate, Factor, Term
 from rifl.study.outcomes import OUTCOME_KINDS, AnyOutcome, Binary, Outcome, TimeToEvent
 from rifl.study.parts import Part, require_distinct, require_known
 from rifl.study.variables import Transformed, Use
-from rifl.text import listing
 
 
 def _is_a_family(name: str) -> str:
@@ -67,10 +66,6 @@ class Model(Part):
     @cached_property
     def term_names(self) -> tuple[str, ...]:
         return tuple(term.name for term in self.terms)
-
-    @property
-    def covariates_in_words(self) -> str:
-        return listing([covariate.label for covariate in self.covariates], 20)
 
     @property
     def groupings(self) -> dict[str, str]:

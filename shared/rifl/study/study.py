@@ -15,6 +15,7 @@ from rifl.study.analysis import Analysis
 from rifl.study.assumptions import AgreeOn, Alpha, Assumptions, Majority, Resamples
 from rifl.study.criteria import Criteria
 from rifl.study.durations import Duration
+from rifl.study.labels import Labels, require_used
 from rifl.study.model import Model
 from rifl.study.options import AnyOptions, Regression, Role
 from rifl.study.parts import Distinct, Part, require_distinct
@@ -63,6 +64,8 @@ class Study(Part):
     """How many sites must have replied for a round to close at its deadline; by default, more than half."""
     share_estimates: bool = False
     """Whether every site gets the other sites' estimates and standing."""
+    labels: Labels = {}
+    """Words for the results, by an outcome's column, or by a covariate's name or column."""
 
     @classmethod
     def from_text(cls, text: str, source: str = "The study") -> Self:
@@ -156,6 +159,8 @@ class Study(Part):
             raise ValueError(
                 f"analyses: {targets:,} targets are more than {limits.STUDY_TARGETS:,}; list fewer `targets`"
             )
+        if self.labels:
+            require_used(self.labels, [analysis.model for analysis in self.analyses])
         if self.sites is not None:
             self.require_sites(self.sites)
         return self

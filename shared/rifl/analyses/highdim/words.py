@@ -2,13 +2,14 @@
 
 from rifl.analyses.kind import Words
 from rifl.study.analysis import Analysis
+from rifl.study.labels import Naming
 from rifl.text import plural
 
 
-def _at_sites(analysis: Analysis) -> str:
+def _at_sites(analysis: Analysis, naming: Naming) -> str:
     model = analysis.model
     return (
-        f"Each site fitted a cross-validated lasso {model.distribution.title} of {model.outcome.column} on "
+        f"Each site fitted a cross-validated lasso {model.distribution.title} of {naming.outcome} on "
         f"{plural(len(model.terms), 'term')}, and debiased each target."
     )
 

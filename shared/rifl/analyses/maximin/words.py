@@ -5,12 +5,12 @@ from typing import cast
 from rifl.analyses.kind import SiteShares, Words
 from rifl.results.analyses import AnalysisResult, MaximinResult
 from rifl.study.analysis import Analysis
+from rifl.study.labels import Naming
 from rifl.text import level
 
 
-def _at_sites(analysis: Analysis) -> str:
-    model = analysis.model
-    return f"Each site fitted a linear model of {model.outcome.column} on {model.covariates_in_words}."
+def _at_sites(analysis: Analysis, naming: Naming) -> str:
+    return f"Each site fitted a linear model of {naming.outcome} on {naming.covariates}."
 
 
 def _seen_by_peers(analysis: Analysis) -> str:

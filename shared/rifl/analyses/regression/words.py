@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rifl.analyses.kind import Words
 from rifl.study.analysis import Analysis
+from rifl.study.labels import Naming
 from rifl.study.model import Model
 from rifl.study.outcomes import TimeToEvent
 from rifl.text import listing
@@ -11,15 +12,15 @@ from rifl.text import listing
 _VARIANCES = {"model": "model-based", "sandwich": "sandwich", "robust": "small-sample robust"}
 
 
-def _at_sites(analysis: Analysis) -> str:
+def _at_sites(analysis: Analysis, naming: Naming) -> str:
     model = analysis.model
-    details = "".join(f", {detail}" for detail in _details(model))
-    fit = f"{model.distribution.title} of {model.outcome.column} on {model.covariates_in_words}"
+    details = "".join(f", {detail}" for detail in _details(model, naming))
+    fit = f"{model.distribution.title} of {naming.outcome} on {naming.covariates}"
     return f"Each site fitted a {fit}{details}."
 
 
-def _details(model: Model) -> Iterator[str]:
-    if crossed := [f"{first} by {second}" for first, second in model.interactions]:
+def _details(model: Model, naming: Naming) -> Iterator[str]:
+    if crossed := [f"{naming.name(first)} by {naming.name(second)}" for first, second in model.interactions]:
         yield f"with interactions of {listing(crossed)}"
     if model.strata:
         yield f"stratified by {model.strata}"

@@ -5,15 +5,16 @@ from typing import cast
 from rifl.analyses.kind import SiteShares, Words
 from rifl.analyses.tate.terms import is_logistic
 from rifl.study.analysis import Analysis
+from rifl.study.labels import Naming
 from rifl.study.options import Tate
 
 
-def _at_sites(analysis: Analysis) -> str:
-    model, treatment = analysis.model, cast(Tate, analysis.options).treatment
+def _at_sites(analysis: Analysis, naming: Naming) -> str:
+    treatment = naming.name(cast(Tate, analysis.options).treatment)
     return (
-        f"Each site estimated the average effect of {treatment} on {model.outcome.column} in the population "
+        f"Each site estimated the average effect of {treatment} on {naming.outcome} in the population "
         f"of {analysis.target_site}, by a doubly robust estimator with density-ratio weights, from "
-        f"{model.covariates_in_words}. This assumes no unmeasured confounding, and overlap with that "
+        f"{naming.covariates}. This assumes no unmeasured confounding, and overlap with that "
         "population."
     )
 

@@ -37,10 +37,9 @@ class Covariate(Variable):
     @abstractmethod
     def term_names(self) -> tuple[str, ...]: ...
 
-    @property
     @abstractmethod
-    def contrast(self) -> str:
-        """What one of its coefficients compares, in words."""
+    def contrast(self, unit: str | None, levels: Mapping[str, str]) -> str:
+        """What one of its coefficients compares, given the study's words for its unit and categories."""
 
     @abstractmethod
     def read(self, columns: Columns) -> Column:
@@ -58,9 +57,9 @@ class Grouping(Covariate):
     def term_names(self) -> tuple[str, ...]:
         return tuple(f"{self.label}={category}" for category in self.categories[1:])
 
-    @property
-    def contrast(self) -> str:
-        return f"against {self.categories[0]}"
+    def contrast(self, unit: str | None, levels: Mapping[str, str]) -> str:
+        reference = self.categories[0]
+        return f"against {levels.get(reference, reference)}"
 
     def basis(self, values: Column, term: int) -> Column:
         indicator: Column = values == term + 1

@@ -31,9 +31,8 @@ class Number(Covariate, Transformed):
     def term_names(self) -> tuple[str, ...]:
         return (self.label,)
 
-    @property
-    def contrast(self) -> str:
-        return "per unit" if self.scale == 1 else f"per {self.scale:g} units"
+    def contrast(self, unit: str | None, levels: Mapping[str, str]) -> str:
+        return f"per {unit or 'unit'}" if self.scale == 1 else f"per {self.scale:g} {unit or 'units'}"
 
     @property
     def definition(self) -> dict[str, Any]:
