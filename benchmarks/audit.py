@@ -204,6 +204,7 @@ def audit(design, targets, change, n, hospitals, rng, source):
     if not stated:
         sys.exit(f"No hospital answered for {' with '.join(design)}: {answers[0]}")
     areas = {f: mannwhitneyu(b, a).statistic / len(a) / len(b) for f, (a, b) in scores.items() if a and b}
+    areas = {field: max(area, 1 - area) for field, area in areas.items()}  # a score may as well be reversed
     return Finding(areas, np.mean(stated), np.mean(added), len(stated) / hospitals)
 
 

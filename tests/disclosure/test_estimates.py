@@ -10,6 +10,7 @@ from rifl.disclosure.estimates import MARGIN, protect, protect_information, prot
 from rifl.disclosure.noise import Noise
 from rifl.models.families import FAMILIES
 from rifl.models.influence import Influence, ScoreTest
+from rifl.models.sample import Sample
 
 NOISE = Noise((b"secret",))
 NOISES = [NOISE.about(k) for k in range(2000)]
@@ -108,3 +109,19 @@ def test_the_audit_can_tell_it_from_exact_answers():
 
     design, rng = audit.Design("logistic", "plain"), np.random.default_rng(0)
     assert audit.audit(design, ["treated=1"], "one outcome changes", 400, 30, rng, exact).areas["coef"] == 1
+
+
+def test_a_robust_covariance_does_not_point_at_an_extreme_patient():
+    """In the metric of the covariance without them, their covariates would be its leading direction."""
+    rng, extreme, alignments = np.random.default_rng(0), np.array([2.5, -2.5, 2.5, 2.5, -2.5, 2.5]), []
+    for _ in range(40):
+        x, y = rng.standard_normal((400, 6)), rng.standard_normal(400)
+        without = FAMILIES["gaussian"].fit(Sample(x, y), variance="robust").cov
+        joined = FAMILIES["gaussian"].fit(Sample(np.vstack([x, extreme]), np.append(y, 5)), variance="robust")
+        released = protect_terms(joined, range(6), Noise((rng.bytes(32),)))[1]
+        whiten = np.linalg.inv(np.linalg.cholesky(without))
+        leading = (np.linalg.eigh(whiten @ cov @ whiten.T)[1][:, -1] for cov in (joined.cov, released))
+        alignments.append([abs(axis @ extreme) / np.linalg.norm(extreme) for axis in leading])
+        assert np.linalg.eigvalsh(released - joined.cov).min() > 0
+    exact, protected = np.mean(alignments, axis=0)
+    assert exact > 0.9 and protected < 0.45  # a random direction gives 0.34

@@ -32,6 +32,8 @@ class GlmDiagnostics(Diagnostics):
         def influence(rows: slice | Ints) -> RowMoves:
             moves = directions @ model.columns(rows)
             actual, possible, variance = self._residuals(rows)
+            if self.robust:  # as the sandwich counts them
+                model.allow_for_tails(actual, variance * self._fitted.distances[rows], self.best.rank)
             return RowMoves(moves * actual, moves * possible, variance * scale / possible**2)
 
         return influence

@@ -35,6 +35,7 @@ class Influence(NamedTuple):
 
     estimates: float  # in standard errors
     covariance: float  # as a share of the variance, in the direction where that is greatest
+    largest_square: Floats | None = None  # the u of a sandwich's largest term uu', in standard errors
 
     @classmethod
     def of(cls, by_patient: Floats, cov: Floats) -> "Influence":
@@ -115,7 +116,7 @@ class Diagnostics(ABC):
         """
         codes = self.clusters.codes
         shared = self.robust and codes is not None and self.clusters.count < self.patients.count
-        cluster_sizes = self._cluster_sizes(influence) if shared else None
+        cluster_sizes, largest = self._cluster_sizes(influence) if shared else (None, None)
         size = NEGLIGIBLE**0.5 if self.patients.rows >= LARGE_SAMPLE else 0.0
         change = size**2
         for batch in self.patients.batches(None if shared else bounds, size):
@@ -124,21 +125,25 @@ class Diagnostics(ABC):
             changes = batch.sum(information * changed**2)
             if batch.starts is not None:
                 changed = np.minimum(batch.sum(changed), self._most_events * batch.max(changed))
-            sizes = np.maximum(lengths(batch.sum(actual)), changed)
+            joint = batch.sum(actual)
+            sizes = np.maximum(lengths(joint), changed)
+            if self.robust and not shared:
+                largest = _longest(joint, largest)
             if self.robust:
                 others = 0.0 if cluster_sizes is None else batch.max(cluster_sizes[batch.rows])
                 changes = sizes * (sizes + 2 * others)
             size, change = np.maximum((size, change), (sizes.max(), changes.max()))
-        return Influence(float(size), float(change))
+        return Influence(float(size), float(change), largest)
 
-    def _cluster_sizes(self, influence: RowInfluence) -> Floats:
-        """For each row, the length of its cluster's influence."""
-        sizes = np.empty(self.clusters.rows)
+    def _cluster_sizes(self, influence: RowInfluence) -> tuple[Floats, Floats | None]:
+        """For each row, the length of its cluster's influence; and the longest of those influences."""
+        sizes, largest = np.empty(self.clusters.rows), None
         for batch in self.clusters.batches():
             actual = influence(batch.rows).actual
             members = 1 if batch.starts is None else np.diff(batch.starts, append=actual.shape[1])
-            sizes[batch.rows] = np.repeat(lengths(batch.sum(actual)), members)
-        return sizes
+            joint = batch.sum(actual)
+            sizes[batch.rows], largest = np.repeat(lengths(joint), members), _longest(joint, largest)
+        return sizes, largest
 
     @cached_property
     def _most_events(self) -> float:
@@ -165,3 +170,8 @@ def standardised(columns: Floats, cov: Floats) -> Floats:
 
 def lengths(columns: Floats) -> Floats:
     return np.asarray(np.sqrt(np.einsum("ji,ji->i", columns, columns)))
+
+
+def _longest(columns: Floats, so_far: Floats | None) -> Floats:
+    longest = columns[:, lengths(columns).argmax()]
+    return longest if so_far is None or longest @ longest > so_far @ so_far else so_far
