@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose
 from scipy.stats import kstest
 
 from benchmarks import audit
-from rifl.disclosure.estimates import MARGIN, protect, protect_information, protect_terms, protect_test
+from rifl.disclosure.estimates import protect, protect_information, protect_terms, protect_test
 from rifl.disclosure.noise import Noise
+from rifl.method import NOISE_MARGIN
 from rifl.models.families import FAMILIES
 from rifl.models.influence import Influence, ScoreTest
 from rifl.models.sample import Sample
@@ -36,7 +37,9 @@ def test_what_is_added_is_normal_with_the_covariance_that_is_stated():
     released = [protect(np.zeros(2), COV, Influence(0.5, 0.0), noise) for noise in NOISES]
     distances = [coef @ np.linalg.solve(cov - COV, coef) for coef, cov in released]
     assert kstest(distances, "chi2", (2,)).pvalue > 0.01
-    assert_allclose(np.mean([cov for _, cov in released], axis=0), (1 + MARGIN * 0.5**2) * COV, rtol=0.03)
+    assert_allclose(
+        np.mean([cov for _, cov in released], axis=0), (1 + NOISE_MARGIN * 0.5**2) * COV, rtol=0.03
+    )
 
 
 def test_patients_influences_may_come_as_an_array():

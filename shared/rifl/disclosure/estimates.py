@@ -9,15 +9,10 @@ import numpy as np
 
 from rifl.arrays import Floats
 from rifl.disclosure.noise import COUNT_SD, Noise
+from rifl.method import MOST_COVER, NOISE_MARGIN, NOISE_SIZE_BLUR
 from rifl.models.fit import Fit
 from rifl.models.influence import Influence, ScoreTest, root_of
 
-# The noise's variance, over the greatest influence squared: an outcome that swings between its extremes
-# moves an estimate by somewhat more than either's influence. Set by benchmarks/audit.py.
-MARGIN = 1.4
-# GG' has the shape of V, so past this multiple of V it hides little more of it. Set by benchmarks/audit.py.
-MOST_COVER = 2.0
-SIZE_BLUR = 1.0  # the SD of the log of a sandwich's noise variance. Set by benchmarks/audit.py.
 MOST_SHARE = 0.9  # of a variance, that is taken to come from one patient or cluster
 
 
@@ -36,11 +31,11 @@ def protect(coef: Floats, cov: Floats, influence: Influence | Floats, noise: Noi
     least = influence.estimates**2
     if influence.largest_square is None:
         # In any direction, the standard deviation of GG' is sqrt(2/k) of its mean. It must cover V's move.
-        variance = max(MARGIN * least, min(influence.covariance * np.sqrt(k / 2), MOST_COVER))
+        variance = max(NOISE_MARGIN * least, min(influence.covariance * np.sqrt(k / 2), MOST_COVER))
     else:  # a sandwich shows an extreme patient's direction in its shape, and their presence in its size
         cov = _without_direction(cov, influence.largest_square)
-        variance = max(MARGIN * least, min(MARGIN * influence.covariance, MOST_COVER))
-        variance = max(least, variance * np.exp(SIZE_BLUR * noise.about("size").normals()))
+        variance = max(NOISE_MARGIN * least, min(NOISE_MARGIN * influence.covariance, MOST_COVER))
+        variance = max(least, variance * np.exp(NOISE_SIZE_BLUR * noise.about("size").normals()))
     normals = noise.about("estimates", p).normals(p + 1, k)
     spread = root_of(cov) @ normals[:p] * np.sqrt(variance / k)
     return coef + spread @ normals[p], cov + spread @ spread.T
@@ -48,7 +43,7 @@ def protect(coef: Floats, cov: Floats, influence: Influence | Floats, noise: Noi
 
 def _without_direction(cov: Floats, u: Floats) -> Floats:
     """(V - Cuu'C') / (1 - |u|^2): equal to V along u, nowhere less, and shaped as if without u."""
-    share = min(u @ u, MOST_SHARE)
+    share = min(float(u @ u), MOST_SHARE)
     along = root_of(cov) @ u * np.sqrt(share / (u @ u or 1))
     return np.asarray((cov - np.outer(along, along)) / (1 - share))
 

@@ -22,6 +22,7 @@ from rifl.inference.relaxation import RelaxedConstraints, is_feasible, relax, ta
 from rifl.inference.search import SetConstraints, SiteColumns, search
 from rifl.inference.sites import TargetEstimates
 from rifl.inference.wald import MOST_PRECISE, NO_WALD_SUMS, VectorTests, chi_square_limits
+from rifl.method import FLATTER_WEIGHTS, JOINT_PAIRS_SHARE, MANY_SITES, PAIRS_SHARE, VECTOR_SHARE
 
 _SCREENING = 0.1  # of alpha, shared among the tests of a set
 _FEW_SETS = 50_000  # up to 18 sites
@@ -43,9 +44,13 @@ def split_alpha(alpha: float, sites: int, vector: bool, pairs: bool, inverse_var
     Among many sites one stray hides in Q, and the search seldom reaches the vector test, so pairs get more.
     With inverse-variance weights the test on the target is the sharper joint one, and keeps more for itself.
     """
-    screening, many = _SCREENING * alpha, min(max(sites - 12, 0) / 24, 1)
-    on_vector = screening * (0.45 - 0.35 * many) if vector else 0.0
-    on_pairs = screening * min(0.05 + 0.4 * many, 0.2 if inverse_variance else 1) if pairs else 0.0
+    screening, many = _SCREENING * alpha, _ramp(sites, *MANY_SITES)
+    on_vector = screening * _between(many, *VECTOR_SHARE) if vector else 0.0
+    on_pairs = (
+        screening * min(_between(many, *PAIRS_SHARE), JOINT_PAIRS_SHARE if inverse_variance else 1)
+        if pairs
+        else 0.0
+    )
     return AlphaSplit(screening - on_vector - on_pairs, on_vector, on_pairs, alpha - screening)
 
 
@@ -54,7 +59,15 @@ def weight_power(left_out: int) -> float:
 
     With many sets to choose from, a few large sites that are off carry an inverse-variance pool with them.
     """
-    return 1 - min(max(left_out - 8, 0) / 16, 1) / 2
+    return 1 - _ramp(left_out, *FLATTER_WEIGHTS) / 2
+
+
+def _ramp(count: int, start: int, end: int) -> float:
+    return min(max(count - start, 0) / (end - start), 1)
+
+
+def _between(share: float, first: float, last: float) -> float:
+    return first + share * (last - first)
 
 
 class Endpoint(NamedTuple):

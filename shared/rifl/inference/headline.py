@@ -16,17 +16,14 @@ from scipy.special import chdtrc
 from rifl.arrays import Bools, Floats
 from rifl.inference.comparators import cochran_q
 from rifl.inference.sites import TargetEstimates
+from rifl.method import DOUBT, DOUBT_OF_THREE, NEAR_MAJORITY
 from rifl.results.targets import Headline, Interval, Middle
-
-# benchmarks/validate_summaries.py measures what these give.
-_NEAR = 6.0
-_DOUBT, _DOUBT_OF_THREE = 0.01, 0.25
 
 
 def with_majority(
     guaranteed: Interval, estimate: float, middle: Middle, agreement_p: float, contributors: int
 ) -> Headline:
-    clear = agreement_p >= max(_DOUBT, _DOUBT_OF_THREE * 0.5 ** (contributors - 3))
+    clear = agreement_p >= max(DOUBT, DOUBT_OF_THREE * 0.5 ** (contributors - 3))
     held = [guaranteed] if clear else [guaranteed, middle]
     return Headline(
         lower=min(interval.lower for interval in held),
@@ -49,7 +46,7 @@ def agreement_p(estimates: TargetEstimates, weights: Floats, among: Bools) -> fl
         variances = variances + np.maximum(
             shared.diagonal() - 2 * shared @ shares + shares @ shared @ shares, 0
         )
-    near = among & ((estimates.values - shares @ estimates.values) ** 2 <= _NEAR**2 * variances)
+    near = among & ((estimates.values - shares @ estimates.values) ** 2 <= NEAR_MAJORITY**2 * variances)
     if near.sum() < 2:
         return 1.0
     values, own = estimates.values[near], estimates.own_variances[near]

@@ -9,15 +9,13 @@ import numpy as np
 
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
+from rifl.method import FEW_EVENTS, WALD_EVENTS
 from rifl.models.fit import Fit, Variance
 from rifl.models.newton import too_large
 from rifl.models.sample import Sample
 
 Measure = Literal["odds ratio", "hazard ratio", "rate ratio", "risk ratio", "difference"]
 OutcomeKind = Literal["binary", "count", "continuous", "time_to_event"]
-
-FEW_EVENTS = 20  # a site with this much information gets half the weight that it would earn
-WALD_EVENTS = 100  # the fewest behind an estimated variance that a Wald test can trust
 
 
 class FitOptions(NamedTuple):

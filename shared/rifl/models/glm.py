@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rifl.arrays import Floats, Ints
+from rifl.method import FLOOR_EVENTS
 from rifl.models.blocks import ROWS, BlockSums, blocks, centre_of, summed
 from rifl.models.newton import Derivatives, Maximum
 from rifl.models.pilot import from_pilot
 from rifl.models.sample import Sample
 
 BELOW_ONE = 1 - 1e-6  # scales leverage, which is 1 for a row or cluster that alone decides a term
-FLOOR_EVENTS = 20  # expected events, or Gaussian rows, behind a fitted value
 CONSTANT_OUTCOME = "The outcome does not vary. Check its column and event value."
 
 

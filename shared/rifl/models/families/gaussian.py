@@ -4,14 +4,12 @@ import numpy as np
 
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
+from rifl.method import GAUSSIAN_REACH, TAIL_INFLATION
 from rifl.models.blocks import centre_of
 from rifl.models.families.glm import GlmFamily
 from rifl.models.glm import Glm
 from rifl.models.newton import Derivatives, Maximum, maximise
 from rifl.models.sample import Sample, upper_of_two
-
-PLAUSIBLE_SDS = 2.5  # how far from its mean an outcome might have been. Set by benchmarks/audit.py
-TAIL_INFLATION = 6  # set by simulation: it doubles the variance of a group of five
 
 
 class LeastSquares(Glm):
@@ -30,7 +28,7 @@ class LeastSquares(Glm):
         return np.broadcast_to(1.0, mean.shape)
 
     def largest_residual(self, mean: Floats, dispersion: float) -> float:
-        return PLAUSIBLE_SDS * float(np.sqrt(dispersion))
+        return GAUSSIAN_REACH * float(np.sqrt(dispersion))
 
     def null_information(self) -> Floats:
         return self._first.information

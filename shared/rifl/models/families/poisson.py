@@ -4,11 +4,10 @@ import numpy as np
 
 from rifl.arrays import Floats
 from rifl.errors import FitError, InputError
+from rifl.method import POISSON_REACH
 from rifl.models.families.glm import GlmFamily
 from rifl.models.glm import CONSTANT_OUTCOME, Glm
 from rifl.models.sample import Sample
-
-PLAUSIBLE_SDS = 2.0  # how far from its mean a count might have been. Set by benchmarks/audit.py
 
 
 class PoissonLikelihood(Glm):
@@ -33,7 +32,7 @@ class CountLikelihood(PoissonLikelihood):
         return max(pearson, 1.0)
 
     def largest_residual(self, mean: Floats, dispersion: float) -> Floats:
-        return np.maximum(PLAUSIBLE_SDS * np.sqrt(max(dispersion, 1.0) * mean), 1)
+        return np.maximum(POISSON_REACH * np.sqrt(max(dispersion, 1.0) * mean), 1)
 
 
 class RiskLikelihood(PoissonLikelihood):
