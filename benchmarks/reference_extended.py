@@ -100,7 +100,7 @@ def tate(folder, expected):
                 1e-6,
             )
             yield "h", ours.sensitivity, site["h"][1:], 1e-6
-            yield "effective sizes", ours.effective_size, site["effective_sample_size"], 1e-3
+            yield "effective sizes", ours.effective_sizes[0], site["effective_sample_size"], 1e-3
         yield "shared covariance", loadings @ target.covariance @ np.transpose(loadings), theirs["C"], 1e-8
 
 

@@ -1,13 +1,14 @@
 """Coverage and length by simulation: `python -m benchmarks.validate_extended [highdim|tate|maximin|bias]`.
 
-These are the tables of docs/extended.md. The high-dimensional one takes about 35 minutes on one core.
+These are the tables of docs/extended.md. By default, the high-dimensional one takes about 35 minutes on one core.
 """
 
 import argparse
+from dataclasses import replace
 
 import numpy as np
 
-from rifl.analyses import tate
+from rifl.analyses.tate.combination import gather
 from rifl.models.debiasing import debias
 from rifl.models.lasso import fit_lasso
 from rifl.simulation.engine import simulate, workers
@@ -34,6 +35,7 @@ TATE = [
     TreatmentDesign("Target of 500, effect -1 + x3, t = 3", target_patients=500, varies=1),
     SMALL_TARGET,
     TreatmentDesign("Binary, target of 500, t = 15", target_patients=500, varies=1, logistic=True, shift=15),
+    TreatmentDesign("Binary, n = 400, t = 25", patients=400, varies=1, logistic=True, shift=25),
 ]
 ALIKE = {"patients": 1000, "sites": 4, "shifted": False}
 MAXIMIN = [
@@ -61,13 +63,13 @@ def line(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def coverage(name, replications, executor):
+def coverage(name, replications, executor, exact):
     designs, default, methods = TABLES[name]
     print(f"\n{name}: coverage (mean length), {replications or default} replications\n")
     line("Design", *(method.capitalize() for method in methods), "Sites used")
     line(*["---"] * (len(methods) + 2))
     for design in designs:
-        cell = simulate(design, replications or default, seed=1, executor=executor)
+        cell = simulate(replace(design, exact=exact), replications or default, seed=1, executor=executor)
         found = (f"{cell[method].coverage:.3f} ({cell[method].length:.3f})" for method in methods)
         line(design.label, *found, f"{cell.contributors:.1f}")
 
@@ -77,7 +79,9 @@ def pooling_without_the_target(replications):
     design, covered = SMALL_TARGET, 0
     for number in range(replications):
         samples = design.draw(np.random.default_rng([1, number]))
-        evidence = tate.gather(design.study, sorted(samples), answer_in_memory(design.study, samples, 0))
+        evidence = gather(
+            design.study.analyses[0], sorted(samples), answer_in_memory(design.study, samples, number)
+        )
         precisions = 1 / evidence.covariances.ravel()[: design.agreeing]
         error = precisions @ (evidence.estimates.ravel()[: design.agreeing] - design.truth)
         covered += abs(error) <= 1.96 * precisions.sum() ** 0.5
@@ -114,12 +118,13 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="*", default=[*TABLES, "bias"])
     parser.add_argument("--replications", type=int)
     parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--exact", action="store_true", help="without protection")
     arguments = parser.parse_args()
     with workers(arguments.workers) as executor:
         for name in arguments.tables:
             if name == "bias":
                 bias(arguments.replications or 200)
             else:
-                coverage(name, arguments.replications, executor)
+                coverage(name, arguments.replications, executor, arguments.exact)
             if name == "tate":
                 pooling_without_the_target(arguments.replications or 1000)

@@ -28,7 +28,7 @@ def test_with_one_binary_covariate_it_is_direct_standardisation():
     effects = [y[group & treated].mean() - y[group & ~treated].mean() for group in (high, ~high)]
     value, found = estimate(high[:, None] * 1.0, treated, y, np.array([[1.0], [1], [1], [0]]))
     assert value == pytest.approx(0.75 * effects[0] + 0.25 * effects[1])
-    assert found.effective_size == pytest.approx(1 / (0.75**2 / high.sum() + 0.25**2 / (~high).sum()))
+    assert found.effective_sizes[0] == pytest.approx(1 / (0.75**2 / high.sum() + 0.25**2 / (~high).sum()))
 
 
 @pytest.mark.parametrize("logistic", [False, True])

@@ -1,13 +1,17 @@
 """What analyses have in common: reading their sites' messages, and stating the study to `inference`."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
 
-from rifl.analyses.kind import Transcript
-from rifl.arrays import Floats
+from rifl.analyses.kind import SiteRound, Transcript
+from rifl.arrays import Bools, Floats
+from rifl.disclosure.dominance import BLURRED_SHARE, SHARE, dominated
+from rifl.disclosure.isolation import ROUNDING
 from rifl.disclosure.minimums import patients
+from rifl.disclosure.noise import Noise
 from rifl.disclosure.refusals import INELIGIBLE
 from rifl.disclosure.summaries import Shared
 from rifl.errors import FitError, InputError
@@ -67,6 +71,36 @@ def require_covariance(rows: Sequence[Sequence[float]], size: int) -> None:
 def require_one_row_each(sample: Sample) -> None:
     if patients(sample) < len(sample.y):
         raise FitError("bad_data", "This analysis needs one row for each patient, and some have several.")
+
+
+def noise_of(request: SiteRound) -> Noise:
+    """This round's. What a site sends depends on its peers' notes, so other notes get other noise."""
+    received = [(site, request.notes[site].model_dump_json()) for site in sorted(request.notes)]
+    return request.protection.own_noise.about("round", request.round, received)
+
+
+def dominated_at(request: SiteRound, contributions: Floats) -> Bools:
+    """The dominance rule, at this site's blurred share."""
+    noise = request.protection.own_noise.about("dominance")
+    return dominated(contributions, SHARE if noise.exact else noise.between(*BLURRED_SHARE))
+
+
+@contextmanager
+def collinear_as_rare(request: SiteRound) -> Iterator[None]:
+    """Columns that differ for nobody get the same code as those that differ for a few."""
+    try:
+        yield
+    except FitError as error:
+        if error.reason == "collinear" and not request.protection.exact:
+            raise FitError("rare_terms", str(error)) from None
+        raise
+
+
+def has_duplicates(x: Floats) -> bool:
+    """Whether some of the columns that vary are a combination of the others."""
+    varies = np.ptp(x, axis=0) > 0
+    correlations = np.atleast_2d(np.corrcoef(x[:, varies].T)) if varies.any() else np.eye(1)
+    return bool(np.linalg.eigvalsh(correlations)[0] < ROUNDING)
 
 
 def is_combination(analysis: Analysis, name: str) -> bool:

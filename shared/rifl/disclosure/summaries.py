@@ -63,8 +63,8 @@ class Effects(Tagged):
     """Estimates of the study's targets."""
 
     kind: Literal["effects"] = "effects"
-    n: Annotated[Size, Rule(exact="n")]
-    estimates: Annotated[dict[str, Estimate], Rule(exact="estimates")]
+    n: Noisy[Size]
+    estimates: Noisy[dict[str, Estimate]]
     omitted: Coded[dict[str, Omission]] = {}
 
 
@@ -72,38 +72,44 @@ class Slopes(Tagged):
     """A fitted model without its intercept. Terms that rest on too few patients are listed, and zero."""
 
     kind: Literal["slopes"] = "slopes"
-    slopes: Annotated[Numbers, Rule(exact="slopes")]
+    slopes: Noisy[Numbers]
     withheld: Coded[tuple[Count, ...]] = ()
 
     def suits(self, terms: int) -> bool:
         return len(self.slopes) == terms and max(self.withheld, default=0) < terms
 
 
+class LassoSlopes(Slopes):
+    """The rule for `Slopes` that are a lasso's. A slope that the lasso set to zero stays zero."""
+
+    slopes: Annotated[Numbers, Rule(exact="which terms a lasso kept in the model (but not their slopes)")]
+
+
 class Distances(Tagged):
     """This site's half of the debiased squared distance between its model and each other site's."""
 
     kind: Literal["distances"] = "distances"
-    halves: Annotated[dict[Name, Estimate], Rule(exact="halves")]
+    halves: Noisy[dict[Name, Estimate]]
 
 
 class Headcount(Tagged):
     kind: Literal["headcount"] = "headcount"
-    n: Annotated[Size, Rule(exact="n")]
+    n: Noisy[Size]
 
 
 class OutcomeModels(Tagged):
     """Coefficients, the constant first, among the treated and among the untreated."""
 
     kind: Literal["outcome_models"] = "outcome_models"
-    coefficients: Annotated[tuple[Numbers, Numbers], Rule(exact="coefficients")]
+    coefficients: Noisy[tuple[Numbers, Numbers]]
 
 
 class TargetMeans(Tagged):
     """Over the target's patients: the covariates, and the gradients of each site's outcome models."""
 
     kind: Literal["target_means"] = "target_means"
-    means: Annotated[Numbers, Rule(exact="means")]
-    gradients: Annotated[dict[Name, tuple[Numbers, Numbers]], Rule(exact="gradients")]
+    means: Noisy[Numbers]
+    gradients: Noisy[dict[Name, tuple[Numbers, Numbers]]]
 
     def suits(self, terms: int) -> bool:
         lengths = {len(gradient) for pair in self.gradients.values() for gradient in pair}
@@ -114,32 +120,32 @@ class TargetMoments(Tagged):
     """The mean effect that each site's models predict, and the covariance of these and the means."""
 
     kind: Literal["target_moments"] = "target_moments"
-    n: Annotated[Size, Rule(exact="n")]
-    differences: Annotated[dict[Name, Annotated[float, Field(ge=-1, le=1)]], Rule(exact="differences")]
-    covariance: Annotated[Triangle, Rule(exact="covariance")]
+    n: Noisy[Size]
+    differences: Noisy[dict[Name, Annotated[float, Field(ge=-1, le=1)]]]
+    covariance: Noisy[Triangle]
 
 
 class TreatmentEffect(Tagged):
     """What the site adds to the target's mean effect, and its derivative in the target's means."""
 
     kind: Literal["treatment_effect"] = "treatment_effect"
-    n: Annotated[Size, Rule(exact="n")]
-    estimate: Annotated[Estimate, Rule(exact="estimate")]
-    sensitivity: Annotated[Numbers, Rule(exact="sensitivity")]
-    effective_size: Annotated[EffectiveSize, Rule(exact="effective size")]
-    effective_treated: Annotated[EffectiveSize, Rule(exact="effective treated")]
-    effective_untreated: Annotated[EffectiveSize, Rule(exact="effective untreated")]
-    extreme_propensities: Annotated[Annotated[float, Field(ge=0, le=1)], Rule(exact="extreme propensities")]
+    n: Noisy[Size]
+    estimate: Noisy[Estimate]
+    sensitivity: Noisy[Numbers]
+    effective_size: Noisy[EffectiveSize]
+    effective_treated: Noisy[EffectiveSize]
+    effective_untreated: Noisy[EffectiveSize]
+    extreme_propensities: Noisy[Annotated[float, Field(ge=0, le=1)]]
 
 
 class LinearModel(Tagged):
     kind: Literal["linear_model"] = "linear_model"
-    n: Annotated[Size, Rule(exact="n")]
-    intercept: Annotated[Bounded, Rule(exact="intercept")]
-    slopes: Annotated[Numbers, Rule(exact="slopes")]
-    residual_variance: Annotated[Annotated[float, Field(ge=1e-50, le=1e50)], Rule(exact="residual variance")]
-    covariance: Annotated[Triangle, Rule(exact="covariance")]  # of least-squares slopes; empty for a lasso
-    estimates: Annotated[dict[str, Estimate], Rule(exact="estimates")]
+    n: Noisy[Size]
+    intercept: Noisy[Bounded]
+    slopes: Noisy[Numbers]
+    residual_variance: Noisy[Annotated[float, Field(ge=1e-50, le=1e50)]]
+    covariance: Noisy[Triangle]  # of least-squares slopes; empty for a lasso
+    estimates: Noisy[dict[str, Estimate]]
     omitted: Coded[dict[str, Omission]] = {}
 
 
@@ -147,25 +153,25 @@ class Loadings(Tagged):
     """The covariance of the covariates here, times each site's slopes."""
 
     kind: Literal["loadings"] = "loadings"
-    n: Annotated[Size, Rule(exact="n")]
-    vectors: Annotated[dict[Name, Numbers], Rule(exact="vectors")]
+    n: Noisy[Size]
+    vectors: Noisy[dict[Name, Numbers]]
 
 
 class Population(Tagged):
     """The same vectors, and the sampling covariance of their products with the slopes."""
 
     kind: Literal["population"] = "population"
-    n: Annotated[Size, Rule(exact="n")]
-    vectors: Annotated[dict[Name, Numbers], Rule(exact="vectors")]
-    covariance: Annotated[Triangle, Rule(exact="covariance")]
+    n: Noisy[Size]
+    vectors: Noisy[dict[Name, Numbers]]
+    covariance: Noisy[Triangle]
 
 
 class Corrections(Tagged):
     """The lasso's bias along each of those vectors."""
 
     kind: Literal["corrections"] = "corrections"
-    values: Annotated[dict[Name, Bounded], Rule(exact="values")]
-    covariance: Annotated[Triangle, Rule(exact="covariance")]
+    values: Noisy[dict[Name, Bounded]]
+    covariance: Noisy[Triangle]
 
 
 # A summary goes to the coordinator. What is shared goes on, through it, to the next round's sites.

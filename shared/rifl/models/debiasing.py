@@ -11,6 +11,7 @@ import numpy as np
 from rifl.arrays import Floats
 from rifl.compiled import compiled
 from rifl.errors import FitError
+from rifl.models.extremes import largest_residuals
 from rifl.models.lasso import Lasso
 
 EXTREME_RISK = 0.05
@@ -30,6 +31,8 @@ class Debiased:
     covariance: Floats
     weights: Floats  # (k, rows used): each correction is its weights times the residuals
     residuals: Floats  # (rows used,)
+    largest_residuals: Floats  # (rows used,) that other outcomes might have left
+    gradients: Floats  # (k, rows used): of w'b with its correction, in the outcomes
 
 
 def debias(x: Floats, y: Floats, fit: Lasso, loadings: Floats, *, held_out: bool = False) -> Debiased:
@@ -46,7 +49,7 @@ def debias(x: Floats, y: Floats, fit: Lasso, loadings: Floats, *, held_out: bool
     loadings = loadings / spread
     found = project(z, y, means, fit, loadings)
 
-    gradients = found.weights  # of the corrected estimate, in the outcomes
+    gradients = found.gradients
     if not (fit.logistic or held_out):
         active = np.flatnonzero(fit.slopes)
         gradients = gradients + (loadings[:, active] - gradients @ z[:, active]) @ np.linalg.pinv(
@@ -54,7 +57,8 @@ def debias(x: Floats, y: Floats, fit: Lasso, loadings: Floats, *, held_out: bool
         )
     variances, freedom = _noise(y, means, fit)
     noise = np.column_stack([variances, found.residuals**2 * n / freedom])
-    return replace(found, std_errors=np.maximum(found.std_errors, np.sqrt(gradients**2 @ noise).max(axis=1)))
+    std_errors = np.maximum(found.std_errors, np.sqrt(gradients**2 @ noise).max(axis=1))
+    return replace(found, std_errors=std_errors, gradients=gradients)
 
 
 def usable_rows(x: Floats, y: Floats, fit: Lasso) -> tuple[Floats, Floats, Floats]:
@@ -82,7 +86,8 @@ def project(z: Floats, y: Floats, means: Floats, fit: Lasso, loadings: Floats) -
         weights /= variances
     covariance = (weights * variances) @ weights.T
     std_errors = np.sqrt(np.diag(covariance)) * (1.1 if fit.logistic or n <= 0.9 * (p + 1) else 1)
-    return Debiased(weights @ residuals, std_errors, covariance, weights, residuals)
+    largest = largest_residuals(y, means, logistic=fit.logistic)
+    return Debiased(weights @ residuals, std_errors, covariance, weights, residuals, largest, weights)
 
 
 def _noise(y: Floats, means: Floats, fit: Lasso) -> tuple[Floats, float]:

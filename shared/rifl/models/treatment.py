@@ -7,7 +7,9 @@ ratio w = exp(g'x) matches the target's means (Guo, Li, Han and Cai, arXiv:2301.
 Outcome models and density-ratio weights use every covariate. Coefficient vectors list the constant first.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.special import expit, logsumexp
@@ -15,6 +17,7 @@ from scipy.special import expit, logsumexp
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
 from rifl.models.blocks import blocks
+from rifl.models.extremes import largest_residuals
 from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
 
@@ -22,9 +25,11 @@ BALANCE = 1e-9  # how far a weighted mean may miss the target's, in the source's
 NEWTON_STEPS = 100
 EXTREME_PROPENSITY = 0.05
 
+Estimator = Literal["ml", "bias_reduced", "ml_if_finite"]
+
 
 @dataclass(frozen=True)
-class TargetMeans:
+class TargetDescription:
     """Means over the target population's rows, for L pairs of outcome models."""
 
     means: Floats  # (p,) of the covariates
@@ -41,24 +46,38 @@ class Augmentation:
     influence: Floats  # (n,) each row's on `value`
     adjusted_std_error: float  # allows for how closely the fits follow influential rows
     sensitivity: Floats  # (p,) h: the derivative of `value` in the target's means
-    effective_size: float
-    effective_arms: Floats  # (2,) treated and untreated, with propensity weights too
-    extreme_propensities: float  # the share of rows
+    weights: Floats  # (3, n): the density ratio, then over the propensity among the treated and the untreated
+    extreme_propensities: int  # rows
+    newton_step: float  # how the whole estimate would move if the outcome models were fitted again
+    largest_moves: Floats  # (n,) of the whole estimate, by each row as it is or with another outcome
+    design: Floats  # (n, r + 1): a constant, and the r columns that vary, standardised
+    projection: Floats  # (p, r + 1): from a row of `design` to its move of h, for each unit of its residual
+    residuals: Floats  # (2, n): of the fit that gives h; as they are, and the largest with another outcome
+
+    @property
+    def effective_sizes(self) -> Floats:
+        """(3,): Kish's, for each row of `weights`."""
+        return np.asarray(self.weights.sum(axis=1) ** 2 / (self.weights**2).sum(axis=1))
+
+    def sensitivity_moves(self, *, largest: bool) -> Iterator[Floats]:
+        """Each row's influence on h, in blocks of (p, rows)."""
+        residuals = self.residuals[int(largest)]
+        return (self.projection @ self.design[rows].T * residuals[rows] for rows in blocks(len(residuals)))
 
 
 def outcome_models(
-    x: Floats, treated: Bools, y: Floats, *, logistic: bool, bias_reduced: bool = False
+    x: Floats, treated: Bools, y: Floats, *, logistic: bool, estimator: Estimator = "ml"
 ) -> Floats:
     """(2, p + 1): one regression among the treated, one among the untreated."""
     family = "logistic" if logistic else "gaussian"
     varies = np.ptp(x, axis=0) > 0
     models = np.zeros((2, x.shape[1] + 1))
     for model, arm in zip(models, (treated, ~treated), strict=True):
-        model[np.r_[True, varies]] = _regress(x[arm][:, varies], y[arm], family, bias_reduced)
+        model[np.r_[True, varies]] = _regress(x[arm][:, varies], y[arm], family, estimator)
     return models
 
 
-def describe_target(x: Floats, models: Floats) -> TargetMeans:
+def describe_target(x: Floats, models: Floats) -> TargetDescription:
     """Evaluate L pairs of logistic models, (L, 2, p + 1). Linear ones need only the means: give none."""
     n, means = len(x), x.mean(axis=0)
     gradients, differences = np.zeros(models.shape), np.zeros(len(models))
@@ -72,7 +91,7 @@ def describe_target(x: Floats, models: Floats) -> TargetMeans:
         values = np.vstack([effects, (x[rows] - means).T])
         moments += values @ values.T
     moments[: len(models), : len(models)] -= n * np.outer(differences, differences)
-    return TargetMeans(means, differences, gradients, moments / (n - 1) / n)
+    return TargetDescription(means, differences, gradients, moments / (n - 1) / n)
 
 
 def augment(
@@ -84,7 +103,7 @@ def augment(
     target_means: Floats,
     gradients: Floats | None = None,
     confounders: Bools | None = None,
-    bias_reduced: bool = False,
+    estimator: Estimator = "ml",
 ) -> Augmentation:
     """The weighted mean of the outcome models' residuals. Logistic models need their target `gradients`.
 
@@ -97,7 +116,7 @@ def augment(
     design = _with_constant((x[:, varies] - target_means[varies]) / spread[varies])
     weights = _balance(design[:, 1:])
     q = design if confounders is None else design[:, np.r_[True, confounders[varies]]]
-    propensity = expit(q @ _regress(q[:, 1:], treated.astype(float), "logistic", bias_reduced))
+    propensity = expit(q @ _regress(q[:, 1:], treated.astype(float), "logistic", estimator))
     chance = np.where(treated, propensity, 1 - propensity)  # of the arm received
     if chance.min() <= 0:
         raise FitError("no_overlap", "The covariates rule out a treatment that a patient received.")
@@ -117,24 +136,32 @@ def augment(
     h = _project(design, weights, terms @ design)
     j = _project(q, propensity * (1 - propensity), terms * (1 - chance) * np.where(treated, 1, -1) @ q)
     influence = terms - weights * (design @ h) - (treated - propensity) * (q @ j)
-    leverage = np.zeros(n)
+    leverage, refit = np.zeros((2, n))  # `refit` is a residual's weight through its arm's model
     arm_weights = np.array([treated, ~treated]) * weights / chance
     for arm, gradient, arm_weight in zip((treated, ~treated), target_gradients, arm_weights, strict=True):
         k = _project(design, arm * slope, n * gradient - arm_weight * slope @ design)
-        influence += arm * residuals * (design @ k)
-        leverage += _leverage(design, arm * slope)
-    adjusted = influence / np.sqrt(1 - leverage) / (1 - _leverage(design, weights))
+        refit += arm * (design @ k)
+        leverage += _leverage(design, arm * slope, _inverse(design, arm * slope))
+    influence += refit * residuals
+    inverse = _inverse(design, weights)
+    adjusted = influence / np.sqrt(1 - leverage) / (1 - _leverage(design, weights, inverse))
+    largest = largest_residuals(y, fitted, logistic=gradients is not None)
 
-    sensitivity = np.zeros(x.shape[1])
+    sensitivity, projection = np.zeros(x.shape[1]), np.zeros((x.shape[1], design.shape[1]))
     sensitivity[varies] = h[1:] / spread[varies]
+    projection[varies] = inverse[1:] / spread[varies, None]
     return Augmentation(
         value=float(terms.mean()),
         influence=(influence - influence.mean()) / n,
         adjusted_std_error=float(adjusted.std(ddof=1) / np.sqrt(n)),
         sensitivity=sensitivity,
-        effective_size=float(n**2 / (weights @ weights)),
-        effective_arms=arm_weights.sum(axis=1) ** 2 / (arm_weights**2).sum(axis=1),
-        extreme_propensities=float(np.mean(np.abs(propensity - 0.5) > 0.5 - EXTREME_PROPENSITY)),
+        weights=np.vstack([weights, arm_weights]),
+        extreme_propensities=int(np.count_nonzero(np.abs(propensity - 0.5) > 0.5 - EXTREME_PROPENSITY)),
+        newton_step=float(refit @ residuals / n),
+        largest_moves=np.maximum(np.abs(adjusted), np.abs(weights / chance + refit) * largest) / n,
+        design=design,
+        projection=projection,
+        residuals=np.array([terms - weights * (design @ h), weights / chance * largest]),
     )
 
 
@@ -155,8 +182,10 @@ def _balance(z: Floats) -> Floats:
     raise FitError("no_overlap", "No weighting of this site's patients matches the target's means.")
 
 
-def _regress(x: Floats, y: Floats, family: str, bias_reduced: bool) -> Floats:
-    fitted = FAMILIES[family].fit(Sample(x, y), bias_reduced=bias_reduced)
+def _regress(x: Floats, y: Floats, family: str, estimator: Estimator) -> Floats:
+    fitted = FAMILIES[family].fit(Sample(x, y), bias_reduced=estimator == "bias_reduced")
+    if fitted.separated.any() and estimator == "ml_if_finite":
+        return _regress(x, y, family, "bias_reduced")
     if fitted.collinear.any():
         raise FitError("collinear", "A covariate is constant within an arm, or duplicates others.")
     if fitted.separated.any():
@@ -168,8 +197,11 @@ def _project(design: Floats, weights: Floats, total: Floats) -> Floats:
     return np.asarray(np.linalg.lstsq((design.T * weights) @ design, total, rcond=1e-13)[0])
 
 
-def _leverage(design: Floats, weights: Floats) -> Floats:
-    inverse = np.linalg.pinv((design.T * weights) @ design, rcond=1e-13, hermitian=True)
+def _inverse(design: Floats, weights: Floats) -> Floats:
+    return np.asarray(np.linalg.pinv((design.T * weights) @ design, rcond=1e-13, hermitian=True))
+
+
+def _leverage(design: Floats, weights: Floats, inverse: Floats) -> Floats:
     return np.asarray(np.minimum(weights * np.einsum("ij,ij->i", design @ inverse, design), 0.99))
 
 

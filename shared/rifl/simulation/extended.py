@@ -43,6 +43,7 @@ class HighdimDesign:
     mean: float = 0  # of every covariate
     baseline: float = 0  # the linear predictor at that mean
     target: int = 11
+    exact: bool = False  # whether the sites answer without protection
 
     @cached_property
     def study(self) -> Study:
@@ -68,7 +69,7 @@ class HighdimDesign:
         return float(self.slopes()[self.target - 1])
 
     def trial(self, rng: np.random.Generator) -> Trial:
-        conclusion, _ = run_in_memory(self.study, self.draw(rng), int(rng.integers(2**32)))
+        conclusion, _ = run_in_memory(self.study, self.draw(rng), int(rng.integers(2**32)), exact=self.exact)
         return Trial.of(conclusion.targets[0], self.truth, _names(self.sites)[: self.agreeing])
 
 
@@ -85,6 +86,7 @@ class TreatmentDesign:
     varies: float = 0
     logistic: bool = False
     offset: float = 0.5  # of the first two covariates, in the target and at half of the sites
+    exact: bool = False
 
     SLOPES = (0.5, 0.5, 0.5, 0.5, 0.5, 0.1, 0.1, 0.1, 0.0, 0.0)
 
@@ -120,7 +122,9 @@ class TreatmentDesign:
 
     def trial(self, rng: np.random.Generator) -> Trial:
         samples = self.draw(rng)
-        conclusion, transcript = run_in_memory(self.study, samples, int(rng.integers(2**32)))
+        conclusion, transcript = run_in_memory(
+            self.study, samples, int(rng.integers(2**32)), exact=self.exact
+        )
         trial, evidence = (
             Trial.of(conclusion.targets[0], self.truth),
             tate.gather(self.study.analyses[0], sorted(samples), transcript),
@@ -146,6 +150,7 @@ class MaximinDesign:
     shifted: bool = True  # whether a target site has another covariance than the sources
     target_patients: int = 2000
     options: Mapping[str, object] = field(default_factory=dict)
+    exact: bool = False
 
     @cached_property
     def loading(self) -> Floats:
@@ -198,7 +203,7 @@ class MaximinDesign:
         return self.truth_at(0)
 
     def trial(self, rng: np.random.Generator) -> Trial:
-        conclusion, _ = run_in_memory(self.study, self.draw(rng), int(rng.integers(2**32)))
+        conclusion, _ = run_in_memory(self.study, self.draw(rng), int(rng.integers(2**32)), exact=self.exact)
         model = conclusion.particulars.get("maximin")
         trial = Trial.of(
             conclusion.targets[0], self.truth_at(model.ridge if isinstance(model, MaximinModel) else 0)

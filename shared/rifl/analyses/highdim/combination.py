@@ -21,7 +21,8 @@ def check(
 ) -> None:
     if not earlier:
         lasso.require_targets(expect(summary, Effects), analysis)
-        require(expect(shared, Slopes).suits(len(analysis.model.terms)), "one slope for each term")
+        if shared or analysis.agree_on == "model":  # release 0.1.0 sent slopes in any case
+            require(expect(shared, Slopes).suits(len(analysis.model.terms)), "one slope for each term")
     else:
         peers = summaries(earlier[0], Effects).keys() - {site}
         require(expect(summary, Distances).halves.keys() <= peers, "distances to its peers only")

@@ -15,6 +15,8 @@ def _at_sites(analysis: Analysis, naming: Naming) -> str:
 
 
 def _seen_by_peers(analysis: Analysis) -> str:
+    if analysis.agree_on != "model":
+        return ""
     return (
         "Every other site receives the slopes of a lasso fitted to half of your patients, "
         "and the list of terms that too few of them have."

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
+from scipy.special import expit
 
 from rifl.analyses import exchange
 from rifl.analyses.exchange import all_of_length
 from rifl.analyses.kind import Release, SiteRound
 from rifl.analyses.tate.terms import confounder_terms, is_logistic, is_treatment
 from rifl.arrays import Bools, Floats
-from rifl.disclosure.dominance import dominated
+from rifl.disclosure.dominance import require_spread
+from rifl.disclosure.estimates import protect
 from rifl.disclosure.minimums import require_size
+from rifl.disclosure.noise import Noise
 from rifl.disclosure.summaries import (
     Estimate,
     Headcount,
@@ -21,16 +24,21 @@ from rifl.disclosure.summaries import (
     TreatmentEffect,
 )
 from rifl.disclosure.terms import rare_columns, screen_terms
+from rifl.disclosure.vectors import coefficient_noise, product_noise, protect_jointly, sum_factor
 from rifl.errors import FitError
+from rifl.models.blocks import blocks
+from rifl.models.extremes import largest_residuals
 from rifl.models.family import Family
 from rifl.models.sample import Sample
-from rifl.models.treatment import augment, describe_target, outcome_models
+from rifl.models.treatment import Estimator, TargetDescription, augment, describe_target, outcome_models
 from rifl.schema import Tagged
 from rifl.study.analysis import Analysis
 from rifl.study.options import Tate
 
-EFFECTIVE_ARM = 20  # patients, after weighting; with fewer, the normal interval fails
-STEEPEST = 6  # standard deviation of a model's log odds over the target's patients
+# Each is a threshold, then the far end of its blur.
+EFFECTIVE_ARM = (20, 25)  # patients, after weighting; with fewer, the normal interval fails
+STEEPEST = (6, 5)  # standard deviation of a model's log odds over the target's patients
+PROPENSITIES_MOVED = 2  # by one patient: their own, and through the fit another's
 
 
 def messages(analysis: Analysis) -> Sequence[type[Tagged]]:
@@ -40,63 +48,100 @@ def messages(analysis: Analysis) -> Sequence[type[Tagged]]:
 
 def answer(request: SiteRound, sample: Sample) -> Release:
     exchange.require_one_row_each(sample)
-    if request.site == request.analysis.target_site:
-        return _describe(request, sample)
-    marks = [is_treatment(request.analysis, term) for term in request.analysis.model.terms]
-    x, treated = sample.x[:, ~np.array(marks)], sample.x[:, marks.index(True)] == 1
-    if "models" in request.memory:
-        return _estimate(request, x, treated, sample.y, np.reshape(request.memory["models"], (2, -1)))
-    models = _fit_arms(request, x, treated, sample.y)
-    if not is_logistic(request.analysis):
-        return _estimate(request, x, treated, sample.y, models)
-    note = OutcomeModels(coefficients=models.tolist())
-    return Release(Headcount(n=len(x)), note, {"models": models.ravel().tolist()})
+    with exchange.collinear_as_rare(request):
+        if request.site == request.analysis.target_site:
+            return _describe(request, sample)
+        marks = [is_treatment(request.analysis, term) for term in request.analysis.model.terms]
+        x, treated, y = sample.x[:, ~np.array(marks)], sample.x[:, marks.index(True)] == 1, sample.y
+        if "models" in request.memory:
+            return _estimate(request, x, treated, y, np.reshape(request.memory["models"], (2, -1)))
+        models = _fit_arms(request, x, treated, y)
+        if not is_logistic(request.analysis):
+            return _estimate(request, x, treated, y, models)
+    if not request.protection.exact:
+        _perturb(models, x, treated, y, exchange.noise_of(request))
+    headcount = Headcount(n=request.protection.patients(len(y)))
+    return Release(
+        headcount, OutcomeModels(coefficients=models.tolist()), {"models": models.ravel().tolist()}
+    )
 
 
 def _fit_arms(request: SiteRound, x: Floats, treated: Bools, y: Floats) -> Floats:
     family, terms = request.analysis.model.distribution, confounder_terms(request.analysis)
-    require_size(Sample(x, y), request.protection.minimums, family=family, terms=len(terms))
-    arms = [Sample(x[rows], y[rows]) for rows in (treated, ~treated)]
+    minimums, logistic = request.protection.minimums, is_logistic(request.analysis)
+    require_size(Sample(x, y), minimums, family=family, terms=len(terms))
+    arms, varies = [Sample(x[rows], y[rows]) for rows in (treated, ~treated)], np.ptp(x, axis=0) > 0
     for arm in arms:
-        require_size(arm, request.protection.minimums, family=None, terms=len(terms))
-        _require_support(request, arm, np.ptp(x, axis=0) > 0, family)
+        require_size(arm, minimums, family=None, terms=len(terms))
+        _require_support(request, arm, varies, family)
     for arm in arms:
-        # An arm's events depend on the effect, so this refusal must not pass for one on the margins.
-        if (
-            is_logistic(request.analysis)
-            and min(arm.y.sum(), (1 - arm.y).sum()) < request.protection.minimums.events
-        ):
+        # An arm's outcomes depend on the effect, so these refusals must not pass for ones on the margins.
+        require_spread(arm, family, request.protection)
+        if logistic and min(arm.y.sum(), (1 - arm.y).sum()) < minimums.events:
             raise FitError("small_cell", "One treatment arm has too few events, or too few non-events.")
-    return outcome_models(
-        x, treated, y, logistic=is_logistic(request.analysis), bias_reduced=_firth(request.analysis)
-    )
+    return outcome_models(x, treated, y, logistic=logistic, estimator=_estimator(request))
+
+
+def _perturb(models: Floats, x: Floats, treated: Bools, y: Floats, noise: Noise) -> None:
+    """Logistic models as they may leave. The last round takes its residuals from these same ones."""
+    for model, arm, name in zip(models, (treated, ~treated), ("treated", "untreated"), strict=True):
+        rows = x[arm]
+        risks = expit(model[0] + rows @ model[1:])
+        largest = largest_residuals(y[arm], risks, logistic=True)
+        model += coefficient_noise(rows, risks * (1 - risks), largest, noise.about("outcome model", name))
 
 
 def _describe(request: SiteRound, sample: Sample) -> Release:
-    x, terms = sample.x, confounder_terms(request.analysis)
-    n = require_size(sample, request.protection.minimums, family=None, terms=len(terms))
+    x, terms, protection = sample.x, confounder_terms(request.analysis), request.protection
+    n = require_size(sample, protection.minimums, family=None, terms=len(terms))
     _require_support(request, sample, np.ptp(x, axis=0) > 0, None)
-    if dominated(((x - x.mean(axis=0)) ** 2).T).any():
+    if exchange.dominated_at(request, ((x - x.mean(axis=0)) ** 2).T).any():
         raise FitError(
             "rare_terms", "One or two patients make most of a term's variance. Check for outliers."
         )
-    models = {
+    if not protection.exact and exchange.has_duplicates(x):
+        raise FitError("collinear", "A covariate duplicates others.")
+    applied = {
         site: note.coefficients
         for site, note in exchange.notes(request.notes, OutcomeModels).items()
         if all_of_length(note.coefficients, len(terms) + 1)
-        and _hides_patients(x, np.array(note.coefficients))
+        and _hides_patients(request, x, np.array(note.coefficients))
     }
-    target = describe_target(x, np.reshape(list(models.values()), (len(models), 2, len(terms) + 1)))
-    differences = dict(zip(models, target.differences.tolist(), strict=True))
-    gradients = dict(zip(models, target.gradients.tolist(), strict=True))
-    return Release(
-        TargetMoments(n=n, differences=differences, covariance=exchange.to_triangle(target.covariance)),
-        TargetMeans(means=target.means.tolist(), gradients=gradients),
+    models = np.reshape(list(applied.values()), (len(applied), 2, len(terms) + 1))
+    target = describe_target(x, models)
+    if not protection.exact:
+        target = _protect_target(target, x, models, exchange.noise_of(request))
+    moments = TargetMoments(
+        n=protection.patients(n),
+        differences=dict(zip(applied, target.differences.tolist(), strict=True)),
+        covariance=exchange.to_triangle(target.covariance),
     )
+    gradients = dict(zip(applied, target.gradients.tolist(), strict=True))
+    return Release(moments, TargetMeans(means=target.means.tolist(), gradients=gradients))
+
+
+def _protect_target(target: TargetDescription, x: Floats, models: Floats, noise: Noise) -> TargetDescription:
+    """The noise on differences and means joins their covariance. That on gradients is of second order."""
+    n, count, centred = len(x), len(models), x - target.means
+    risks = expit(models[..., :1] + models[..., 1:] @ x.T)
+    effects = risks[:, 0] - risks[:, 1] - target.differences[:, None]
+    values, covariance = protect_jointly(
+        np.concatenate([target.differences, target.means]),
+        target.covariance,
+        (np.vstack([effects[:, rows], centred[rows].T]) / n for rows in blocks(n)),
+        noise.about("moments"),
+    )
+    gradients = target.gradients
+    if count:
+        slopes, design = (risks * (1 - risks)).reshape(-1, n).T, np.column_stack([np.ones(n), centred])
+        errors = product_noise(slopes, design, noise.about("gradients")).errors
+        errors[:, 1:] += np.outer(errors[:, 0], target.means)  # from centred covariates to the study's
+        gradients = gradients + errors.reshape(gradients.shape)
+    return TargetDescription(values[count:], values[:count].clip(-1, 1), gradients, covariance)
 
 
 def _require_support(request: SiteRound, sample: Sample, varies: Bools, family: Family | None) -> None:
-    """Every term is released, so each must be absent altogether or rest on enough patients."""
+    """Every term is released, so each must rest on enough patients, or in an exact answer on none."""
     withheld = screen_terms(sample, request.protection, confounder_terms(request.analysis), family=family)
     if (
         "too_few_patients" in withheld.values()
@@ -105,19 +150,21 @@ def _require_support(request: SiteRound, sample: Sample, varies: Bools, family: 
         raise FitError("rare_terms", "A term rests on too few patients here, or in one arm. Merge levels.")
 
 
-def _hides_patients(x: Floats, models: Floats) -> bool:
+def _hides_patients(request: SiteRound, x: Floats, models: Floats) -> bool:
     """Whether no few patients can be picked out by the means of these models or of their gradients."""
     log_odds = models[:, :1] + models[:, 1:] @ x.T
     tails = np.exp(-np.minimum(np.abs(log_odds), 700))  # proportional to the gradient, within a factor of 4
-    return bool(log_odds.std(axis=1).max() <= STEEPEST and not dominated(tails).any())
+    steepest = request.protection.own_noise.about("steepest").between(*STEEPEST)
+    return bool(log_odds.std(axis=1).max() <= steepest and not exchange.dominated_at(request, tails).any())
 
 
 def _estimate(request: SiteRound, x: Floats, treated: Bools, y: Floats, models: Floats) -> Release:
-    analysis, options = request.analysis, cast(Tate, request.analysis.options)
+    analysis, protection = request.analysis, request.protection
+    options, logistic = cast(Tate, analysis.options), is_logistic(analysis)
     target = request.notes.get(options.target_site)
     if not isinstance(target, TargetMeans) or not target.suits(x.shape[1]):
         raise FitError("invalid_request", "The request lacks the target site's means.")
-    if is_logistic(analysis) and request.site not in target.gradients:
+    if logistic and request.site not in target.gradients:  # the target's note has said as much
         raise FitError("separation", "The target site found this site's outcome models too steep to apply.")
     chosen = options.propensity
     found = augment(
@@ -126,28 +173,47 @@ def _estimate(request: SiteRound, x: Floats, treated: Bools, y: Floats, models: 
         y,
         models,
         target_means=np.array(target.means),
-        gradients=np.array(target.gradients[request.site]) if is_logistic(analysis) else None,
+        gradients=np.array(target.gradients[request.site]) if logistic else None,
         confounders=np.array(
             [not chosen or set(t.labels) <= set(chosen) for t in confounder_terms(analysis)]
         ),
-        bias_reduced=_firth(analysis),
+        estimator=_estimator(request),
     )
-    if not found.effective_arms.min() >= max(EFFECTIVE_ARM, request.protection.minimums.patients):
+    fewest = protection.own_noise.about("effective arm").between(*EFFECTIVE_ARM)
+    if not found.effective_sizes[1:].min() >= max(fewest, protection.minimums.patients):
         raise FitError("no_overlap", "Weighted to the target, an arm rests on too few patients.")
-    linear = np.zeros(models.shape[1]) if is_logistic(analysis) else models[0] - models[1]
+    linear = np.zeros(models.shape[1]) if logistic else models[0] - models[1]
+    value, se = found.value + linear[0] + linear[1:] @ target.means, found.adjusted_std_error
+    sensitivity, noise = found.sensitivity + linear[1:], exchange.noise_of(request)
+    if not protection.exact:
+        # The step undoes the noise in the outcome models, even where the weights are wrong.
+        values, moves = np.array([value + found.newton_step]), found.largest_moves[:, None]
+        (value,), cov = protect(values, np.array([[se**2]]), moves, noise.about("effect"))
+        se = cov.item() ** 0.5
+        cov = np.asarray(sum(part @ part.T for part in found.sensitivity_moves(largest=False)))
+        possible = found.sensitivity_moves(largest=True)
+        sensitivity, _ = protect_jointly(sensitivity, cov, possible, noise.about("sensitivity"))
+    n = protection.patients(len(y))
+    # As shares of the released size, or each would be one more look at the true one.
+    overall, among_treated, among_untreated = (
+        max(size * (n / len(y)) * sum_factor(weights**2, noise.about("effective size", at)), 1)
+        for at, (size, weights) in enumerate(zip(found.effective_sizes, found.weights, strict=True))
+    )
+    extreme = noise.about("extreme propensities").count(found.extreme_propensities, PROPENSITIES_MOVED)
     summary = TreatmentEffect(
-        n=len(y),
-        estimate=Estimate(
-            value=found.value + linear[0] + linear[1:] @ target.means, se=found.adjusted_std_error
-        ),
-        sensitivity=(found.sensitivity + linear[1:]).tolist(),
-        effective_size=found.effective_size,
-        effective_treated=found.effective_arms[0],
-        effective_untreated=found.effective_arms[1],
-        extreme_propensities=found.extreme_propensities,
+        n=n,
+        estimate=Estimate(value=value, se=se),
+        sensitivity=sensitivity.tolist(),
+        effective_size=overall,
+        effective_treated=among_treated,
+        effective_untreated=among_untreated,
+        extreme_propensities=min(max(extreme / n, 0), 1),
     )
     return Release(summary)
 
 
-def _firth(analysis: Analysis) -> bool:
-    return analysis.model.estimator == "bias_reduced"
+def _estimator(request: SiteRound) -> Estimator:
+    """To decline for separation would give away an empty cell."""
+    if request.analysis.model.estimator == "bias_reduced":
+        return "bias_reduced"
+    return "ml" if request.protection.exact else "ml_if_finite"
