@@ -1,6 +1,6 @@
 """Coverage and length by simulation: `python -m benchmarks.validate_extended [highdim|tate|maximin|bias]`.
 
-These are the tables of docs/extended.md. By default, the high-dimensional one takes about 35 minutes on one core.
+These are the tables of docs/extended.md. The high-dimensional one takes about 15 s a replication.
 """
 
 import argparse
