@@ -13,6 +13,7 @@ from rifl.errors import FitError, InputError
 from rifl.models.sample import Sample
 from rifl.simulation.engine import simulate
 from rifl.simulation.extended import TARGET, HighdimDesign, MaximinDesign, TreatmentDesign, consortium, design
+from rifl.simulation.in_memory import simulated_protection
 from rifl.study.study import Study
 from rifl.wire.outbound import Answer, Reply
 
@@ -42,14 +43,18 @@ def draw(design):
     return design.draw(np.random.default_rng(0))
 
 
-def run(study, samples, change=lambda step, release: release):
-    """`change` may alter a site's release, or silence it with None. Refused answers are left out."""
+def run(study, samples, change=lambda step, release: release, *, secret=None):
+    """`change` may alter a site's release, or silence it with None. Refused answers are left out.
+
+    Without a `secret`, answers are exact.
+    """
     (analysis,), answers, notes, memories, refused = study.analyses, [], {}, {}, []
     kind = kind_of(analysis.kind)
     for round in range(1, len(study.schedule) + 1):
         given, shared = {}, {}
         for site in rounds.asked(study, samples, answers):
-            request = SiteRound(analysis, site, round, notes=notes, memory=memories.get(site, {}))
+            protection = simulated_protection(analysis, site, secret, exact=secret is None)
+            request = SiteRound(analysis, site, round, 0, protection, notes, memories.get(site, {}))
             header = {"study": "0" * 64, "round": round, "site": site}
             try:
                 if release := change(request, kind.answer(request, samples[site])):
@@ -75,8 +80,9 @@ def standing(conclusion, site=FIRST):
 
 
 @every_design
-def test_a_study_finds_the_truth(design):
-    conclusion, _, refused = run(design.study, draw(design))
+@pytest.mark.parametrize("secret", [None, 1])
+def test_a_study_finds_the_truth(design, secret):
+    conclusion, _, refused = run(design.study, draw(design), secret=secret)
     (target,) = conclusion.targets
     assert not refused
     assert target.counts.contributing == design.sites

@@ -50,6 +50,16 @@ def test_the_sensitivity_is_the_derivative_in_the_targets_means():
     assert at.sensitivity == pytest.approx([(m.value - at.value) / 1e-5 for m in moved], abs=1e-3)
 
 
+def test_the_newton_step_undoes_a_change_of_the_outcome_models():
+    rng = np.random.default_rng(6)
+    sample, population = rows(2000, rng, logistic=True), rng.standard_normal((500, 2)) * 2
+    models = outcome_models(*sample, logistic=True) + np.array([[0.1, 0.05, 0], [-0.1, 0, 0.05]])
+    target = describe_target(population, models[None])  # no weights exp(g'x) give its spread
+    found = augment(*sample, models, target_means=target.means, gradients=target.gradients[0])
+    error = target.differences[0] + found.value - estimate(*sample, population, logistic=True)[0]
+    assert abs(error + found.newton_step) < 0.2 * abs(error)
+
+
 def test_the_target_is_described_by_its_sample_moments():
     rng = np.random.default_rng(3)
     x, models = rng.normal(5, 1, (5000, 2)), rng.normal(0, 0.2, (3, 2, 3))

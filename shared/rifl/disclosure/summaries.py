@@ -82,7 +82,7 @@ class Slopes(Tagged):
 class LassoSlopes(Slopes):
     """The rule for `Slopes` that are a lasso's. A slope that the lasso set to zero stays zero."""
 
-    slopes: Annotated[Numbers, Rule(exact="which terms a lasso kept in the model (but not their slopes)")]
+    slopes: Annotated[Numbers, Rule(exact="which terms a lasso kept in its model (their slopes carry noise)")]
 
 
 class Distances(Tagged):

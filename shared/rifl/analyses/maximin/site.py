@@ -13,6 +13,7 @@ from rifl import limits
 from rifl.analyses import exchange, lasso
 from rifl.analyses.exchange import all_of_length, to_triangle
 from rifl.analyses.kind import Release, SiteRound
+from rifl.analyses.maximin.noise import protect_population
 from rifl.analyses.maximin.rounds import has_lasso, is_population_round, options_of, pool_parts
 from rifl.arrays import Floats
 from rifl.disclosure.dominance import require_spread
@@ -30,9 +31,8 @@ from rifl.disclosure.summaries import (
     Slopes,
 )
 from rifl.disclosure.terms import has_outliers, rare_columns, reference_sizes, screen_terms, unsupported
-from rifl.disclosure.vectors import mean_noise, product_noise, protect_jointly, sum_factor
+from rifl.disclosure.vectors import mean_noise, protect_jointly, sum_factor
 from rifl.errors import FitError
-from rifl.models.blocks import blocks
 from rifl.models.debiasing import debias
 from rifl.models.population import describe_population
 from rifl.models.sample import Sample
@@ -137,7 +137,7 @@ def _describe(request: SiteRound, sample: Sample) -> Release:
     slopes = np.reshape(list(models.values()), (-1, terms))
     vectors, covariance = describe_population(x, slopes)
     if models and not protection.exact:
-        vectors, covariance = _protect_population(x, slopes, vectors, covariance, exchange.noise_of(request))
+        vectors, covariance = protect_population(x, slopes, vectors, covariance, exchange.noise_of(request))
     note = Loadings(n=protection.patients(n), vectors=dict(zip(models, vectors.tolist(), strict=True)))
     summary = Population(n=note.n, vectors=note.vectors, covariance=to_triangle(covariance))
     return Release(summary, note if with_lasso else None, request.memory)
@@ -153,29 +153,6 @@ def _singles_out(request: SiteRound, sample: Sample, x: Floats) -> bool:
     if p > limits.TERMS or n < fewest * (p + 1):
         return False
     return bool(isolating_terms(x, fewest).any()) or (not exact and exchange.has_duplicates(x))
-
-
-def _protect_population(
-    x: Floats, slopes: Floats, vectors: Floats, covariance: Floats, noise: Noise
-) -> tuple[Floats, Floats]:
-    """Each vector is a mean of x x'b. Its noise e adds (b_l'e_k + b_k'e_l) / 2 to each product."""
-    predictions, (first, second) = x @ slopes.T, np.triu_indices(len(slopes))
-    added = product_noise(predictions, x, noise.about("vectors"))
-    across = slopes * added.columns @ slopes.T
-    pairings = [(first, second), (second, first)]
-    covariance = covariance + sum(
-        across[np.ix_(a, c)] * added.rows[np.ix_(b, d)] / 4 for a, b in pairings for c, d in pairings
-    )
-    products = (vectors @ slopes.T)[first, second]
-    moves = (
-        (predictions[rows, first] * predictions[rows, second] - products).T / len(x)
-        for rows in blocks(len(x))
-    )
-    # The products have their noise already. This hides their covariance, which it overstates.
-    _, covariance = protect_jointly(
-        products, covariance, moves, noise.about("products"), change=added.leverage
-    )
-    return vectors + added.errors, covariance
 
 
 def _in_range(predictions: Floats) -> bool:

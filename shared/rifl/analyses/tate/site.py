@@ -4,19 +4,16 @@ from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
-from scipy.special import expit
 
 from rifl.analyses import exchange
 from rifl.analyses.exchange import all_of_length
 from rifl.analyses.kind import Release, SiteRound
+from rifl.analyses.tate.noise import perturb_models, protect_effect, protect_target
 from rifl.analyses.tate.terms import confounder_terms, is_logistic, is_treatment
 from rifl.arrays import Bools, Floats
 from rifl.disclosure.dominance import require_spread
-from rifl.disclosure.estimates import protect
 from rifl.disclosure.minimums import require_size
-from rifl.disclosure.noise import Noise
 from rifl.disclosure.summaries import (
-    Estimate,
     Headcount,
     OutcomeModels,
     TargetMeans,
@@ -24,13 +21,10 @@ from rifl.disclosure.summaries import (
     TreatmentEffect,
 )
 from rifl.disclosure.terms import rare_columns, screen_terms
-from rifl.disclosure.vectors import coefficient_noise, product_noise, protect_jointly, sum_factor
 from rifl.errors import FitError
-from rifl.models.blocks import blocks
-from rifl.models.extremes import largest_residuals
 from rifl.models.family import Family
 from rifl.models.sample import Sample
-from rifl.models.treatment import Estimator, TargetDescription, augment, describe_target, outcome_models
+from rifl.models.treatment import Estimator, augment, describe_target, outcome_models
 from rifl.schema import Tagged
 from rifl.study.analysis import Analysis
 from rifl.study.options import Tate
@@ -38,7 +32,6 @@ from rifl.study.options import Tate
 # Each is a threshold, then the far end of its blur.
 EFFECTIVE_ARM = (20, 25)  # patients, after weighting; with fewer, the normal interval fails
 STEEPEST = (6, 5)  # standard deviation of a model's log odds over the target's patients
-PROPENSITIES_MOVED = 2  # by one patient: their own, and through the fit another's
 
 
 def messages(analysis: Analysis) -> Sequence[type[Tagged]]:
@@ -59,7 +52,7 @@ def answer(request: SiteRound, sample: Sample) -> Release:
         if not is_logistic(request.analysis):
             return _estimate(request, x, treated, y, models)
     if not request.protection.exact:
-        _perturb(models, x, treated, y, exchange.noise_of(request))
+        perturb_models(models, x, treated, y, exchange.noise_of(request))
     headcount = Headcount(n=request.protection.patients(len(y)))
     return Release(
         headcount, OutcomeModels(coefficients=models.tolist()), {"models": models.ravel().tolist()}
@@ -82,15 +75,6 @@ def _fit_arms(request: SiteRound, x: Floats, treated: Bools, y: Floats) -> Float
     return outcome_models(x, treated, y, logistic=logistic, estimator=_estimator(request))
 
 
-def _perturb(models: Floats, x: Floats, treated: Bools, y: Floats, noise: Noise) -> None:
-    """Logistic models as they may leave. The last round takes its residuals from these same ones."""
-    for model, arm, name in zip(models, (treated, ~treated), ("treated", "untreated"), strict=True):
-        rows = x[arm]
-        risks = expit(model[0] + rows @ model[1:])
-        largest = largest_residuals(y[arm], risks, logistic=True)
-        model += coefficient_noise(rows, risks * (1 - risks), largest, noise.about("outcome model", name))
-
-
 def _describe(request: SiteRound, sample: Sample) -> Release:
     x, terms, protection = sample.x, confounder_terms(request.analysis), request.protection
     n = require_size(sample, protection.minimums, family=None, terms=len(terms))
@@ -110,7 +94,7 @@ def _describe(request: SiteRound, sample: Sample) -> Release:
     models = np.reshape(list(applied.values()), (len(applied), 2, len(terms) + 1))
     target = describe_target(x, models)
     if not protection.exact:
-        target = _protect_target(target, x, models, exchange.noise_of(request))
+        target = protect_target(target, x, models, exchange.noise_of(request))
     moments = TargetMoments(
         n=protection.patients(n),
         differences=dict(zip(applied, target.differences.tolist(), strict=True)),
@@ -118,26 +102,6 @@ def _describe(request: SiteRound, sample: Sample) -> Release:
     )
     gradients = dict(zip(applied, target.gradients.tolist(), strict=True))
     return Release(moments, TargetMeans(means=target.means.tolist(), gradients=gradients))
-
-
-def _protect_target(target: TargetDescription, x: Floats, models: Floats, noise: Noise) -> TargetDescription:
-    """The noise on differences and means joins their covariance. That on gradients is of second order."""
-    n, count, centred = len(x), len(models), x - target.means
-    risks = expit(models[..., :1] + models[..., 1:] @ x.T)
-    effects = risks[:, 0] - risks[:, 1] - target.differences[:, None]
-    values, covariance = protect_jointly(
-        np.concatenate([target.differences, target.means]),
-        target.covariance,
-        (np.vstack([effects[:, rows], centred[rows].T]) / n for rows in blocks(n)),
-        noise.about("moments"),
-    )
-    gradients = target.gradients
-    if count:
-        slopes, design = (risks * (1 - risks)).reshape(-1, n).T, np.column_stack([np.ones(n), centred])
-        errors = product_noise(slopes, design, noise.about("gradients")).errors
-        errors[:, 1:] += np.outer(errors[:, 0], target.means)  # from centred covariates to the study's
-        gradients = gradients + errors.reshape(gradients.shape)
-    return TargetDescription(values[count:], values[:count].clip(-1, 1), gradients, covariance)
 
 
 def _require_support(request: SiteRound, sample: Sample, varies: Bools, family: Family | None) -> None:
@@ -183,33 +147,10 @@ def _estimate(request: SiteRound, x: Floats, treated: Bools, y: Floats, models: 
     if not found.effective_sizes[1:].min() >= max(fewest, protection.minimums.patients):
         raise FitError("no_overlap", "Weighted to the target, an arm rests on too few patients.")
     linear = np.zeros(models.shape[1]) if logistic else models[0] - models[1]
-    value, se = found.value + linear[0] + linear[1:] @ target.means, found.adjusted_std_error
-    sensitivity, noise = found.sensitivity + linear[1:], exchange.noise_of(request)
-    if not protection.exact:
-        # The step undoes the noise in the outcome models, even where the weights are wrong.
-        values, moves = np.array([value + found.newton_step]), found.largest_moves[:, None]
-        (value,), cov = protect(values, np.array([[se**2]]), moves, noise.about("effect"))
-        se = cov.item() ** 0.5
-        cov = np.asarray(sum(part @ part.T for part in found.sensitivity_moves(largest=False)))
-        possible = found.sensitivity_moves(largest=True)
-        sensitivity, _ = protect_jointly(sensitivity, cov, possible, noise.about("sensitivity"))
-    n = protection.patients(len(y))
-    # As shares of the released size, or each would be one more look at the true one.
-    overall, among_treated, among_untreated = (
-        max(size * (n / len(y)) * sum_factor(weights**2, noise.about("effective size", at)), 1)
-        for at, (size, weights) in enumerate(zip(found.effective_sizes, found.weights, strict=True))
+    value, n = found.value + linear[0] + linear[1:] @ target.means, protection.patients(len(y))
+    return Release(
+        protect_effect(found, value, found.sensitivity + linear[1:], n, exchange.noise_of(request))
     )
-    extreme = noise.about("extreme propensities").count(found.extreme_propensities, PROPENSITIES_MOVED)
-    summary = TreatmentEffect(
-        n=n,
-        estimate=Estimate(value=value, se=se),
-        sensitivity=sensitivity.tolist(),
-        effective_size=overall,
-        effective_treated=among_treated,
-        effective_untreated=among_untreated,
-        extreme_propensities=min(max(extreme / n, 0), 1),
-    )
-    return Release(summary)
 
 
 def _estimator(request: SiteRound) -> Estimator:
