@@ -1,7 +1,7 @@
 """The noise of `estimates`, for numbers that are not a regression's coefficients.
 
 Each function finds a basis in which the numbers vary alike, and in it the length d of the greatest move that
-one patient can make. Each coordinate then gets normal noise of variance MARGIN d^2.
+one patient can make. Each coordinate then gets normal noise of variance NOISE_MARGIN d^2.
 """
 
 from collections.abc import Iterable
@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rifl.arrays import Floats
-from rifl.disclosure.estimates import MARGIN, protect
+from rifl.disclosure.estimates import protect
 from rifl.disclosure.isolation import ROUNDING
 from rifl.disclosure.noise import COUNT_SD, Noise
+from rifl.method import NOISE_MARGIN
 from rifl.models.blocks import blocks
 from rifl.models.influence import Influence, lengths
 
@@ -22,17 +23,27 @@ RIDGE = 0.01
 
 
 def protect_jointly(
-    values: Floats, cov: Floats, moves: Iterable[Floats], noise: Noise, *, change: float = 0
+    values: Floats,
+    cov: Floats,
+    moves: Iterable[Floats],
+    noise: Noise,
+    *,
+    change: float = 0,
+    sandwich: bool = False,
 ) -> tuple[Floats, Floats]:
     """`protect`, for k numbers whose covariance may be singular. `moves` are blocks, (k, patients).
 
     `change` is the share by which a patient can move `cov`, where that exceeds their move squared.
+    `sandwich` says that `cov` is the sum of the moves' squares.
     """
     if noise.exact or not cov.any():
         return values, cov
     root, whiten = _basis(cov)
-    size, k = max(float(lengths(whiten @ block).max()) for block in moves), len(whiten)
-    errors, total = protect(np.zeros(k), np.eye(k), Influence(size, max(size**2, change)), noise)
+    whitened = (whiten @ block for block in moves)
+    longest = max((block[:, lengths(block).argmax()] for block in whitened), key=lambda move: move @ move)
+    size, k = float(np.linalg.norm(longest)), len(whiten)
+    influence = Influence(size, max(size**2, change), longest if sandwich else None)
+    errors, total = protect(np.zeros(k), np.eye(k), influence, noise)
     return values + root @ errors, cov + root @ (total - np.eye(k)) @ root.T
 
 
@@ -54,7 +65,7 @@ def product_noise(left: Floats, right: Floats, noise: Noise) -> ProductNoise:
     sizes = lengths(whiten @ left.T)
     size = (sizes * np.sqrt(np.einsum("ij,ij,j->i", right, right, precisions))).max() / n
     errors = root @ _spherical(size, noise, len(whiten), len(columns)) * np.sqrt(columns)
-    return ProductNoise(errors, MARGIN * size**2 * root @ root.T, columns, float(sizes.max() ** 2 / n))
+    return ProductNoise(errors, NOISE_MARGIN * size**2 * root @ root.T, columns, float(sizes.max() ** 2 / n))
 
 
 def coefficient_noise(x: Floats, information: Floats, residuals: Floats, noise: Noise) -> Floats:
@@ -96,7 +107,7 @@ def sum_factor(terms: Floats, noise: Noise) -> float:
 
 
 def _spherical(size: float, noise: Noise, *shape: int) -> Floats:
-    return np.asarray(np.sqrt(MARGIN) * size * noise.about("spherical", shape).normals(*shape))
+    return np.asarray(np.sqrt(NOISE_MARGIN) * size * noise.about("spherical", shape).normals(*shape))
 
 
 def _basis(cov: Floats) -> tuple[Floats, Floats]:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from rifl.arrays import Floats
-from rifl.models.families.gaussian import PLAUSIBLE_SDS
+from rifl.method import GAUSSIAN_REACH
 
 
 def largest_residuals(y: Floats, means: Floats, *, logistic: bool) -> Floats:
     if logistic:
         return np.asarray(np.maximum(means, 1 - means))
     sizes = np.abs(y - means)
-    return np.asarray(np.maximum(sizes, PLAUSIBLE_SDS * np.sqrt(sizes @ sizes / len(y))))
+    return np.asarray(np.maximum(sizes, GAUSSIAN_REACH * np.sqrt(sizes @ sizes / len(y))))

@@ -34,6 +34,7 @@ def protect_target(target: TargetDescription, x: Floats, models: Floats, noise: 
         target.covariance,
         (np.vstack([effects[:, rows], centred[rows].T]) / n for rows in blocks(n)),
         noise.about("moments"),
+        sandwich=True,
     )
     gradients = target.gradients
     if count:
