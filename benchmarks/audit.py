@@ -21,7 +21,7 @@ from scipy.special import ndtri
 from scipy.stats import mannwhitneyu
 
 import benchmarks.timing  # noqa: F401 (puts this environment's commands on the path)
-from rifl.disclosure.estimates import protect_information, protect_terms, protect_test
+from rifl.disclosure.estimates import protect_null_covariance, protect_terms, protect_test
 from rifl.disclosure.noise import Noise
 from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
@@ -139,7 +139,7 @@ def in_memory(design, tables, targets, rng):
         fit = FAMILIES[design.family].fit(design.sample(table), bias_reduced=True, variance=None)
         noise = Noise((rng.bytes(32),) if rng else ())
         coef, cov = protect_terms(fit, columns, noise)
-        information = protect_information(fit, np.eye(len(TERMS))[columns], noise)
+        information = 1 / protect_null_covariance(fit, columns, noise).diagonal()
         answer = {"status": "ok", "terms": targets, "coef": coef, "cov": cov}
         answer["information"] = dict(zip(targets, information, strict=True))
         if test := fit.hazards_test(columns):

@@ -12,7 +12,7 @@ from glum import GeneralizedLinearRegressor
 from lifelines import CoxPHFitter
 
 from benchmarks.timing import best_of, heading, row, seconds
-from rifl.disclosure.estimates import protect_information, protect_terms, protect_test
+from rifl.disclosure.estimates import protect_null_covariance, protect_terms, protect_test
 from rifl.disclosure.noise import Noise
 from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
@@ -101,7 +101,7 @@ def protection(family, n):
                 protect_test(test, noise)
             tested = time.perf_counter()
             protect_terms(fit, columns, noise)
-            protect_information(fit, np.eye(TERMS)[columns], noise)
+            protect_null_covariance(fit, columns, noise)
             laps.append((fitted - start, tested - fitted, time.perf_counter() - tested))
         fitting, testing, added = np.min(laps, axis=0)
         share = added / (fitting + testing)

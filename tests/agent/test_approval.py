@@ -188,3 +188,30 @@ def test_a_file_that_goes_missing_after_approval_does_not_use_up_the_round(hospi
     moved.rename(site.folder / "patients.csv")
     serving.run_once(site)
     assert hospitals.progress(created, site).rounds == ("answered",)
+
+
+def test_an_approval_binds_the_minimums_under_which_terms_were_withheld(hospitals):
+    site = first_of_three(hospitals, "[policy.minimums]\nterm_support = 30\n")
+    bands = MODEL | {"covariates": [*MODEL["covariates"][:1], {"column": "age", "cuts": [82]}]}
+    created, _ = ask(hospitals, site, model=bands)
+    request = approval.find_request(site, created.id)
+    gate.approve(site, request, seen := gate.preview(site, request))
+    assert seen.answer.replies[0].summary.omitted
+    settings = site.folder / "site.toml"
+    settings.write_text(settings.read_text().replace("term_support = 30", "term_support = 5"))
+    serving.run_once(site)
+    assert "changed since a person approved" in state(site, created).detail
+
+
+def test_faults_count_too_since_they_could_search_a_column_for_its_values(hospitals):
+    site = first_of_three(hospitals, LIMIT_OF_TWO)
+
+    def is_anyone_aged(low):
+        """Any age at all is none of these levels."""
+        unlisted = MODEL | {"covariates": [{"column": "age", "levels": ["0", "1"]}]}
+        return ask(hospitals, site, model=unlisted, include=[{"column": "age", "min": low, "max": low + 1}])
+
+    assert [is_anyone_aged(low)[1].refusal for low in (60, 62, 60)] == ["bad_data"] * 3
+    created, sent = is_anyone_aged(64)
+    assert sent is None and "faults in the data" in state(site, created).detail
+    assert ask(hospitals, site)[1].summary

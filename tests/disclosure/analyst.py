@@ -25,7 +25,7 @@ def model(*covariates, family="logistic", outcome=DIED, **fields):
 
 
 def hospital(seed, n=200, **first):
-    """Columns of simulated patients. `first` gives the first patient's values; a new column is otherwise 0."""
+    """Simulated columns. `first` gives the first patient's values; a new column is 0 for the rest."""
     rng = np.random.default_rng(seed)
     table = {
         "id": 4_806_000.0 + np.arange(n),

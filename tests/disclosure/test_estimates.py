@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import kstest
 
 from benchmarks import audit
-from rifl.disclosure.estimates import protect, protect_information, protect_terms, protect_test
+from rifl.disclosure.estimates import protect, protect_null_covariance, protect_terms, protect_test
 from rifl.disclosure.noise import Noise
 from rifl.method import NOISE_MARGIN
 from rifl.models.families import FAMILIES
@@ -24,12 +24,16 @@ def fit(family, change=lambda x: x, feature="plain"):
     return FAMILIES[family].fit(replace(sample, x=change(sample.x)), bias_reduced=True, variance=None)
 
 
+def information_of(fitted, noise, columns=range(6)):
+    return 1 / protect_null_covariance(fitted, columns, noise).diagonal()
+
+
 def test_exact_answers_are_left_alone():
     fitted = fit("cox")
     coef, cov = protect_terms(fitted, [4, 1], Noise())
     assert coef.tolist() == fitted.coef[[4, 1]].tolist() and cov[0, 1] == fitted.cov[4, 1]
     assert protect_test(test := fitted.hazards_test([1]), Noise()) == test.p
-    information = protect_information(fitted, np.eye(6), Noise())
+    information = information_of(fitted, Noise())
     assert_allclose(information, 1 / fitted.null_covariance(range(6)).diagonal())
 
 
@@ -60,34 +64,29 @@ def test_rescaling_a_covariate_gains_nothing(family, feature):
     assert (coef != plain.coef[columns]).all()
     assert_allclose(other_coef * units[columns], coef, rtol=1e-5)
     assert_allclose(other_cov * np.outer(units, units)[np.ix_(columns, columns)], cov, rtol=1e-5)
-    information, other = (protect_information(f, np.eye(6), NOISE) for f in (plain, rescaled))
+    information, other = (information_of(f, NOISE) for f in (plain, rescaled))
     assert_allclose(other / units**2, information, rtol=1e-5)
     if family == "cox":
         assert_allclose(*(protect_test(f.hazards_test(columns), NOISE) for f in (plain, rescaled)), rtol=1e-5)
 
 
-def test_information_has_one_noise_however_a_target_is_asked_for():
-    fitted, target = fit("logistic"), np.array([1, 0.5, 0, 0, 0, 0])
-    asked = np.array([np.eye(6)[3], target, -7 * target, target + 1e-6])
-    found = protect_information(fitted, asked, NOISE)[1:] * [1, 49, 1]
-    assert_allclose(found, protect_information(fitted, target[None], NOISE)[0], rtol=1e-4)
-    reordered = fit("logistic", lambda x: x[:, ::-1])
-    assert_allclose(protect_information(reordered, target[None, ::-1], NOISE), found[0])
+def test_information_has_one_noise_wherever_the_terms_stand():
+    plain, reordered = fit("logistic"), fit("logistic", lambda x: x[:, ::-1])
+    assert_allclose(information_of(reordered, NOISE, [5, 4]), information_of(plain, NOISE, [0, 1]))
 
 
 def test_noisy_information_is_unbiased():
     fitted = fit("poisson")
-    exact = protect_information(fitted, np.eye(6), Noise())
-    ratios = np.array([protect_information(fitted, np.eye(6), noise) / exact for noise in NOISES[:500]])
+    exact = information_of(fitted, Noise())
+    ratios = np.array([information_of(fitted, noise) / exact for noise in NOISES[:500]])
     assert_allclose(ratios.mean(axis=0), 1, atol=0.01)
     assert (ratios.std(axis=0) > 0.01).all()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_collinear_column_has_no_information_and_spoils_no_other(family):
+def test_a_collinear_column_spoils_no_other(family):
     wider, plain = fit(family, lambda x: np.column_stack([x, 2 * x[:, 5], np.ones(300)])), fit(family)
-    information = protect_information(wider, np.eye(8), Noise())
-    assert_allclose(information, [*protect_information(plain, np.eye(6), Noise())[:5], 0, 0, 0])
+    assert_allclose(*(information_of(f, NOISE, range(5)) for f in (wider, plain)))
     assert_allclose(protect_terms(wider, [0], NOISE)[0], protect_terms(plain, [0], NOISE)[0], rtol=0.01)
 
 

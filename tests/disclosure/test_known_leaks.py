@@ -23,7 +23,7 @@ def right(guesses, truths=COINS):
 
 
 def pull(before, after):
-    """The inverse covariance times the change in coefficients: a patient's centred row times their residual."""
+    """Inverse covariance times the change in coefficients: a patient's centred row times their residual."""
     terms = before["terms"]
     change = np.array([after["coef"][after["terms"].index(term)] for term in terms]) - before["coef"]
     return dict(zip(terms, np.linalg.solve(before["cov"], change), strict=True))

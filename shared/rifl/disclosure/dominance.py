@@ -3,11 +3,13 @@
 import numpy as np
 
 from rifl.arrays import Bools, Floats
+from rifl.disclosure.minimums import patients
 from rifl.disclosure.noise import Noise
 from rifl.disclosure.protection import Protection
 from rifl.errors import FitError
 from rifl.models.blocks import centre_of
 from rifl.models.family import Family
+from rifl.models.fit import Fit
 from rifl.models.sample import Sample
 
 SHARE = 0.8  # of a sum, held by two patients
@@ -42,6 +44,9 @@ def require_spread(sample: Sample, family: Family | None, protection: Protection
     if sample.weights is not None:
         sums["weights"] = sample.weights**2
     if family and family.outcome == "continuous":
+        if patients(sample, sample.y != centre_of(sample.y)) < protection.minimums.events:
+            # The code of an outcome with two values, lest it tell one exception from two.
+            raise FitError("too_few_events", "All but a few patients have one value of the outcome.")
         sums["outcome"] = squared_deviations(sample.y if sample.offset is None else sample.y - sample.offset)
     elif sample.offset is not None:
         sums["offset"] = np.exp(sample.offset - sample.offset.max())
@@ -52,3 +57,17 @@ def require_spread(sample: Sample, family: Family | None, protection: Protection
             raise FitError(
                 "dominated", f"A few patients make most of the {name}. Transform it, or set a range."
             )
+
+
+def require_residual_spread(sample: Sample, fit: Fit, noise: Noise) -> None:
+    """Of a linear model. Where the terms give all outcomes but one, the fit is that patient's alone."""
+    residuals = sample.y - sample.x @ fit.coef - fit.intercept
+    if sample.offset is not None:
+        residuals -= sample.offset
+    squares = residuals**2 if sample.weights is None else sample.weights * residuals**2
+    if rests_on_few(sample.by_patient(squares), 0, noise.about("residuals")):
+        raise too_well_explained()
+
+
+def too_well_explained() -> FitError:
+    return FitError("dominated", "The terms give the outcome of all, or all but a few. Check the columns.")

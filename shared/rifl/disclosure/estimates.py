@@ -11,7 +11,7 @@ from rifl.arrays import Floats
 from rifl.disclosure.noise import COUNT_SD, Noise
 from rifl.method import MOST_COVER, NOISE_MARGIN, NOISE_SIZE_BLUR
 from rifl.models.fit import Fit
-from rifl.models.influence import Influence, ScoreTest, root_of
+from rifl.models.influence import Influence, ScoreTest, root_of, standardised
 
 MOST_SHARE = 0.9  # of a variance, that is taken to come from one patient or cluster
 
@@ -65,28 +65,22 @@ def protect_test(test: ScoreTest, noise: Noise) -> float:
     return test._replace(statistic=float(score @ score) / (1 + test.influence**2)).p
 
 
-def protect_information(fit: Fit, loadings: Floats, noise: Noise) -> Floats:
-    """For each row l of loadings, (k, p), 1 / l'Vl under no effect, times a lognormal factor of mean one.
+def protect_null_covariance(fit: Fit, columns: Sequence[int], noise: Noise) -> Floats:
+    """C exp(E) C', where these estimable terms have covariance CC' under no effect, and E is symmetric noise.
 
-    Its log has one term for a patient's covariates, s u'Mu, where M is a matrix of normals and u the unit
-    vector along C'l, with V = CC'. So rescaled, repeated or nearly equal rows share their noise. The other
-    term, which all rows share, is for the patient's events, and is as large as a count's noise.
-    A row that loads on a collinear column has no information.
+    Every target's information follows from this one matrix, so more targets tell no more. A patient whose
+    whitened row is u adds uu' to C'V^-1 C = I, so E[j, k] has the scale of the greatest |u[j]| times the
+    greatest |u[k]|. One more factor is for the patient's events, and is as large as a count's noise.
+    The diagonal's shift keeps the information, which is the inverse, nearly unbiased.
     """
-    # An order that names, units and the study's own order do not change.
-    known = np.flatnonzero(~fit.collinear)
-    columns = known[np.argsort(np.abs(fit.coef[known]) / np.sqrt(fit.cov.diagonal()[known].clip(1e-300)))]
-    defined = loadings.any(axis=1) & ~loadings[:, fit.collinear].any(axis=1)
-    information = np.zeros(len(loadings))
-    if not defined.any():
-        return information
-    directions = loadings[np.ix_(defined, columns)] @ root_of(fit.null_covariance(columns.tolist()))
-    information[defined] = 1 / np.square(directions).sum(axis=1)
-    if not noise.exact:
-        null = fit.diagnostics.null_model
-        design, rate = null.design_influence(loadings[defined]), COUNT_SD * null.rate_influence
-        matrix = noise.about("design", len(columns)).normals(len(columns), len(columns))
-        logs = design * (directions @ matrix * directions).sum(axis=1) * information[defined]
-        logs += rate * noise.about("event rate").normals()
-        information[defined] *= np.exp(logs - (design**2 + rate**2) / 2)
-    return information
+    cov = fit.null_covariance(columns)
+    if noise.exact:
+        return cov
+    null, p = fit.diagnostics.null_model, len(cov)
+    design = null.design_influence(standardised(np.eye(len(fit.coef))[list(columns)], cov))
+    rate, normals = COUNT_SD * null.rate_influence, noise.about("design", p).normals(p, p)
+    logs = np.sqrt(np.outer(design, design)) * (normals + normals.T) / 2
+    logs += np.diag(rate * noise.about("event rate").normals() + (design**2 + rate**2) / 2)
+    values, axes = np.linalg.eigh(logs)
+    root = root_of(cov) @ axes * np.exp(values / 2)
+    return np.asarray(root @ root.T)

@@ -27,6 +27,7 @@ class Identities:
     covariates: dict[str, str] = field(default_factory=dict)  # by label
     outcome: str = ""
     roles: dict[str, str] = field(default_factory=dict)  # of the offset, weights and groups
+    described: dict[str, int] = field(default_factory=dict)  # Table 1's covariates, and a checksum of each
 
 
 class Contents(NamedTuple):
@@ -41,18 +42,19 @@ def noise_keys(
     """The cohort's layer, and the question's own."""
     model, of = analysis.model_at(site), identities.covariates
     cohort = secret.about("cohort", contents.rows, sorted(set(identities.criteria)))
-    needed, naming = set(analysis.needed_terms), Protection(covariates=of)
+    # A column may enter twice, so each term is known by its own factors' centres.
+    centres = {
+        c.label: repr((c.center, c.transform)) for c in model.covariates if isinstance(c, Number) and c.center
+    }
+    naming = Protection(covariates={label: of[label] + centres.get(label, "") for label in of})
+    needed = set(analysis.needed_terms)
     question: list[object] = [
         contents,
         identities.outcome,
         sorted(identities.roles.items()),
         model.model_dump_json(exclude_defaults=True, exclude=_IDENTIFIED),
         sorted((naming.term_identity(term), term.name in needed) for term in model.terms),
-        sorted(
-            (of[c.label], c.center, c.transform or "")
-            for c in model.covariates
-            if isinstance(c, Number) and c.center
-        ),
+        sorted((of[label], checksum) for label, checksum in identities.described.items()),
     ]
     if not analysis.options.UNIT_FREE:
         question += [analysis.model_dump_json(exclude_defaults=True, include=_STATED), seed]

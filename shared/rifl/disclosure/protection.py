@@ -18,6 +18,7 @@ class Protection:
     noise: Noise = field(default_factory=Noise)
     outcome: str = ""  # what it is, whatever the study calls it
     covariates: Mapping[str, str] = field(default_factory=dict)  # likewise, by label
+    unmeasured: frozenset[str] = frozenset()  # covariates that are constant in the site's whole table
 
     @property
     def exact(self) -> bool:

@@ -1,24 +1,31 @@
 """Minimum cell sizes: which terms a site must withhold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import compress, product
+from itertools import compress, islice, product
 
 import numpy as np
 
 from rifl import limits
-from rifl.arrays import Bools, Floats
-from rifl.disclosure.dominance import rests_on_few, squared_deviations
-from rifl.disclosure.isolation import isolating_terms
+from rifl.arrays import Bools, Column, Floats
+from rifl.disclosure.dominance import dominated, rests_on_few, squared_deviations
+from rifl.disclosure.isolation import SCREENING_ROWS, isolating_terms
 from rifl.disclosure.minimums import Minimums, patients
+from rifl.disclosure.noise import BLUR, Noise
 from rifl.disclosure.protection import Protection
 from rifl.disclosure.refusals import Omission
 from rifl.errors import FitError
 from rifl.models.blocks import centre_of
 from rifl.models.family import Family
+from rifl.models.fit import Fit
+from rifl.models.influence import Influence
+from rifl.models.null import LARGE_SAMPLE
 from rifl.models.sample import Sample, upper_of_two
 from rifl.study.covariates.covariate import Term
+
+DECIDING_SHARE = (0.75, 0.85)  # of a term's information, held by two patients; blurred
+SMALL_SHARE = 0.002  # of a variance, moved by one patient
 
 
 def screen_terms(
@@ -62,6 +69,37 @@ def has_outliers(sample: Sample, column: int, term: Term, protection: Protection
         return False
     squares = sample.by_patient(squared_deviations(sample.x[:, column]))
     return rests_on_few(squares, 0, protection.noise.about(protection.term_identity(term)))
+
+
+def decided_by_few(fit: Fit, columns: Sequence[int], influence: Influence, noise: Noise) -> list[int]:
+    """The terms on which two patients hold most of the information. `influence` is that on all `columns`.
+
+    Counts of patients miss this where strata, follow-up, weights or offsets leave the others no say.
+    """
+    by_patient = fit.diagnostics.patients
+    if by_patient.rows >= LARGE_SAMPLE and influence.covariance < SMALL_SHARE:  # spare it a second pass
+        return []
+    moves = fit.diagnostics.row_influence(np.eye(len(fit.coef))[list(columns)])(slice(None))
+    shares = np.array([by_patient.sums(moves.information * move**2) for move in moves.possible])
+    return list(compress(columns, dominated(shares, noise.about("information").between(*DECIDING_SHARE))))
+
+
+def unmeasured(
+    covariates: Mapping[str, Column], identities: Mapping[str, str], secret: Noise
+) -> frozenset[str]:
+    """Numbers with one value for nearly all of a table. In a subgroup, that would show where the rest are."""
+
+    def differing(values: Floats) -> int:
+        known = values[~np.isnan(values)]
+        return int(np.count_nonzero(known != centre_of(known))) if len(known) else 0
+
+    def is_constant(label: str, values: Floats) -> bool:
+        if differing(values[:SCREENING_ROWS]) >= BLUR:
+            return False
+        return differing(values) < secret.about("constant", identities[label]).minimum(1)
+
+    numbers = ((label, values) for label, values in covariates.items() if values.dtype.kind == "f")
+    return frozenset(label for label, values in islice(numbers, limits.TERMS) if is_constant(label, values))
 
 
 def rare_columns(x: Floats, minimums: Minimums) -> Bools:
@@ -112,7 +150,6 @@ def _group(sample: Sample, terms: Sequence[Term], protection: Protection) -> dic
     # One row for each patient, lest a patient with many rows set the usual value.
     firsts = None if sample.patient is None else np.unique(sample.patient, return_index=True)[1]
     usual = centre_of(sample.x if firsts is None else sample.x[firsts[:: len(firsts) // 200 + 1]])
-    fewest_differing = protection.noise.about("constant").minimum(1)
     levels: dict[str, list[Bools]] = {}
     groups: dict[str, _Groups] = {}
     for column, value, term in zip(sample.x.T, usual, terms, strict=True):
@@ -123,7 +160,7 @@ def _group(sample: Sample, terms: Sequence[Term], protection: Protection) -> dic
             levels.setdefault(label, []).append(column != 0)
             continue
         differs = column != value
-        if patients(sample, differs) < fewest_differing:
+        if label in protection.unmeasured or (protection.exact and not differs.any()):
             message = (
                 f"All, or nearly all, have one value of {term.name}. Often that means it was not measured."
             )

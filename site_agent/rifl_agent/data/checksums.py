@@ -37,6 +37,12 @@ class Checksums:
         )
 
 
+def checksum_of(values: Column) -> int:
+    checksums = Checksums(len(values))
+    checksums.add("", values)
+    return checksums.joint()
+
+
 def _mixed(hashes: Column) -> Column:
     for multiplier in _MULTIPLIERS:
         hashes = (hashes ^ (hashes >> np.uint64(30))) * multiplier

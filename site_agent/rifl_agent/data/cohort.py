@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
 from rifl import limits
-from rifl.arrays import Bools, Ints
+from rifl.arrays import Ints
 from rifl.disclosure.description import describe, patient_flow
 from rifl.disclosure.keys import Contents, Identities, noise_keys
 from rifl.disclosure.noise import Noise
 from rifl.disclosure.protection import Protection
 from rifl.disclosure.summaries import Baseline, Flow
+from rifl.disclosure.terms import unmeasured
 from rifl.models.sample import Sample
 from rifl.pipeline.design import sample_of
 from rifl.pipeline.steps import STEPS
@@ -21,6 +21,7 @@ from rifl.study.covariates.covariate import Covariate
 from rifl.study.model import Model
 from rifl.tables.table import Table
 from rifl_agent.data.checks import Checks
+from rifl_agent.data.checksums import checksum_of
 from rifl_agent.data.patients import Patients
 from rifl_agent.data.selection import Selection
 from rifl_agent.storage.policy import Policy
@@ -61,7 +62,8 @@ def prepare(
 ) -> Cohort:
     """Raises errors whose message may quote a cell, and must stay at the site. The `last` frees the table."""
     model, is_source = analysis.model_at(site), site != analysis.target_site
-    selection = Selection(data.table, data.source, data.physical, Noise() if policy.exact else secret)
+    blurring = Noise() if policy.exact else secret
+    selection = Selection(data.table, data.source, data.physical, blurring)
     rows, identities = selection.rows, _read(analysis, site, selection)
     if last:
         data.table.numbers.clear()
@@ -76,18 +78,26 @@ def prepare(
     if patients.by_identifier and analysed < np.count_nonzero(rows.kept):
         rows.roles["patient"] = patients.first_row  # so that minimums and noise go by people
 
+    described, once = _described(model, data.physical), patients.once(rows.kept)
+    for covariate in described:  # which of a patient's rows comes first is not in the table's checksums
+        values = rows.covariates[covariate.label]
+        identities.described[covariate.label] = 0 if once is rows.kept else checksum_of(values[once])
     selection.checksums.add("rows kept", rows.kept)
     contents = Contents(len(rows.kept), screened, selection.checksums.joint())
     keys = noise_keys(analysis, site, identities, contents, secret, seed)
     noise = Noise() if policy.exact else keys
     minimums = policy.minimums.blurred(noise, len(analysis.model.terms))
-    protection = Protection(minimums, noise, identities.outcome, identities.covariates)
+    constant = unmeasured(rows.covariates, identities.covariates, blurring)
+    protection = Protection(minimums, noise, identities.outcome, identities.covariates, constant)
 
     can_exclude = analysis.criteria_at(site) or rows.roles.keys() & {"entry", "weights"}
     flow = patient_flow(
         screened - eligible if can_exclude else None, eligible - analysed, analysed, protection
     )
-    baseline = _table_one(model, selection, patients.once(rows.kept), protection) if analysed > 1 else ()
+    firsts = slice(None) if once.all() else once
+    baseline = tuple(
+        describe(c, rows.covariates[c.label][firsts], protection) for c in described if analysed > 1
+    )
     for covariate in model.covariates:
         if covariate.categories:
             selection.tally(covariate.label, covariate.categories, rows.covariates[covariate.label])
@@ -127,15 +137,9 @@ def _read(analysis: Analysis, site: str, selection: Selection) -> Identities:
     return identities
 
 
-def _table_one(
-    model: Model, selection: Selection, once: Bools, protection: Protection
-) -> tuple[Baseline, ...]:
+def _described(model: Model, physical: Mapping[str, str]) -> list[Covariate]:
     """A column is described once, however many covariates it makes: each would be another look at it."""
     firsts: dict[str, Covariate] = {}
     for covariate in model.covariates:
-        firsts.setdefault(selection.physical[covariate.column], covariate)
-    rows = slice(None) if once.all() else once
-    return tuple(
-        describe(covariate, selection.rows.covariates[covariate.label][rows], protection)
-        for covariate in islice(firsts.values(), limits.TERMS)
-    )
+        firsts.setdefault(physical[covariate.column], covariate)
+    return [*firsts.values()][: limits.TERMS]

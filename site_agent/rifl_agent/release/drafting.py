@@ -133,7 +133,9 @@ class Drafter:
 
     def _fit(self, draft: Draft, data: SiteData, *, last: bool) -> None:
         analysis, site, policy = draft.analysis, self.site, self.config.policy
-        cohort = prepare(analysis, site, data, policy, Noise((self.secret,)), self.seed, last=last)
+        secret = Noise((self.secret,))
+        draft.release = similar.fault_of(analysis, secret)  # unless the data suit it
+        cohort = prepare(analysis, site, data, policy, secret, self.seed, last=last)
         draft.checks, draft.release = (
             cohort.checks,
             similar.release_of(analysis, site, cohort.question, data.physical),

@@ -146,6 +146,7 @@ def _preview(site: Site, request: Request, drafts: Sequence[Draft]) -> Preview:
         tally = replace(tally, hold=None, counted=())
     seen = [
         policy.exact,
+        policy.minimums.model_dump(),
         *((draft.release and draft.release.question, draft.reply.refusal) for draft in drafts),
     ]
     return Preview(message, drafts, tally, hashlib.sha256(json.dumps(seen).encode()).hexdigest())

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from rifl.disclosure.noise import Noise
 from rifl.study.analysis import Analysis
 from rifl.study.criteria import Criterion
 from rifl.tables.codes import loosely
@@ -16,6 +17,7 @@ from rifl.tables.request import fold
 from rifl_agent.storage.store import PastRelease
 
 ANY_OUTCOME = 5  # times the limit: any question describes its cohort's covariates again
+_FAULTS = "FAULTS"  # in place of an outcome's column, whose name is in lower case
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ def release_of(analysis: Analysis, site: str, question: str, physical: Mapping[s
     return PastRelease(question, outcome, json.dumps(criteria))
 
 
+def fault_of(analysis: Analysis, secret: Noise) -> PastRelease:
+    """A fault tells that the table holds some value, and many could find which. They count together."""
+    asked = secret.about("fault", analysis.model_dump_json(include={"model", "include"}))
+    return PastRelease(asked.keys[-1].hex(), _FAULTS, "[]")
+
+
 def tally(releases: Sequence[PastRelease], earlier: Sequence[PastRelease], limit: int) -> Tally:
     """A question that was answered before gets the same answer, and does not count again."""
     known = {release.question for release in earlier}
@@ -48,7 +56,7 @@ def tally(releases: Sequence[PastRelease], earlier: Sequence[PastRelease], limit
             continue
         for others, allowed, topic in (
             (near, ANY_OUTCOME * limit, "any outcome"),
-            (alike, limit, "one outcome"),
+            (alike, limit, "faults in the data" if release.outcome == _FAULTS else "one outcome"),
         ):
             if len(unreviewed := [other for other in others if not other.reviewed]) > allowed:
                 counted.update(unreviewed)

@@ -8,16 +8,17 @@ import numpy as np
 
 from rifl.analyses.kind import Release, SiteRound
 from rifl.arrays import Floats
-from rifl.disclosure.dominance import require_spread
-from rifl.disclosure.estimates import protect_information, protect_terms, protect_test
-from rifl.disclosure.minimums import require_clusters, require_size
+from rifl.disclosure.dominance import require_residual_spread, require_spread, too_well_explained
+from rifl.disclosure.estimates import protect, protect_null_covariance, protect_test
+from rifl.disclosure.minimums import patients, require_clusters, require_size
 from rifl.disclosure.noise import Noise
 from rifl.disclosure.protection import Protection
 from rifl.disclosure.refusals import Omission
 from rifl.disclosure.summaries import RegressionSummary
-from rifl.disclosure.terms import has_outliers, screen_terms
+from rifl.disclosure.terms import decided_by_few, has_outliers, screen_terms
 from rifl.errors import FitError, InputError
 from rifl.inference.checks import check_site
+from rifl.models.blocks import centre_of
 from rifl.models.fit import Fit
 from rifl.models.sample import Sample
 from rifl.schema import Tagged
@@ -50,27 +51,21 @@ def answer(request: SiteRound, sample: Sample) -> Release:
 
     fitted = _fit(analysis.model, sample, [at for at in needed if at not in omitted], protection)
     omitted = _inestimable(fitted, needed, protection) | omitted
-    if not (kept := [at for at in needed if at not in omitted]):
-        if fitted.separated.any():
-            raise FitError(
-                "separation", "The terms separate the outcome. The bias-reduced estimator stays finite."
-            )
-        reason = "collinear" if protection.exact else "rare_terms"
-        raise FitError(reason, "No term can be told apart from the others, or from the strata.")
-    _require_usable(request.site, fitted.coef[kept], fitted.cov[np.ix_(kept, kept)])
-
     # The noise follows the terms, in whatever order the study lists them.
-    order = sorted(kept, key=lambda at: protection.term_identity(terms[at]))
-    coef, cov = protect_terms(fitted, order, noise)
-    back, events, test = np.argsort(order), family.events(sample), fitted.hazards_test(order)
+    order = sorted(set(needed) - omitted.keys(), key=lambda at: protection.term_identity(terms[at]))
+    order, coef, cov = _estimates(fitted, order, noise)
+    _require_usable(request.site, coef, cov)  # with their noise, or a change of units could measure them
+
+    kept, back, events = sorted(order), np.argsort(order), family.events(sample)
+    test = fitted.hazards_test(order) if _has_event_times(sample, protection) else None
     summary = RegressionSummary(
         n=protection.patients(n),
         events=None if events is None else protection.events(events),
         terms=tuple(terms[at].name for at in kept),
         coef=coef[back].tolist(),
         cov=cov[np.ix_(back, back)].tolist(),
-        omitted={terms[at].name: omitted[at] for at in sorted(omitted)},
-        information=_information(analysis, fitted, kept, noise),
+        omitted={terms[at].name: omitted.get(at, "too_few_patients") for at in needed if at not in kept},
+        information=_information(analysis, fitted, order, noise),
         proportional_hazards_p=None if test is None else protect_test(test, noise),
     )
     return Release(summary)
@@ -78,10 +73,44 @@ def answer(request: SiteRound, sample: Sample) -> Release:
 
 def _fit(model: Model, sample: Sample, released: list[int], protection: Protection) -> Fit:
     fit = partial(model.distribution.fit, sample, variance=model.variance, efron=model.ties == "efron")
-    fitted = fit(bias_reduced=model.estimator == "bias_reduced")
-    if fitted.separated[released].any() and not protection.exact:  # to say so would give away an empty cell
-        return fit(bias_reduced=True)
-    return fitted
+    try:
+        fitted = fit(bias_reduced=model.estimator == "bias_reduced")
+    except FitError as error:
+        if error.reason == "collinear" and not protection.exact:  # no residual must look like one residual
+            raise too_well_explained() from None
+        raise
+    if protection.exact:
+        return fitted
+    if model.distribution.outcome == "continuous":
+        require_residual_spread(sample, fitted, protection.own_noise)
+    # To say that a term is separated would give away an empty cell.
+    return fit(bias_reduced=True) if fitted.separated[released].any() else fitted
+
+
+def _estimates(fitted: Fit, columns: list[int], noise: Noise) -> tuple[list[int], Floats, Floats]:
+    """Those of the estimable columns that may leave, with their coefficients and covariance."""
+    if not columns:
+        if noise.exact and fitted.separated.any():
+            message = "The terms separate the outcome. The bias-reduced estimator stays finite."
+            raise FitError("separation", message)
+        reason = "collinear" if noise.exact else "rare_terms"
+        raise FitError(reason, "Too few patients tell any term apart from the others, or from the strata.")
+    coef, cov = fitted.coef[columns], fitted.cov[np.ix_(columns, columns)]
+    if noise.exact:
+        return columns, coef, cov
+    influence = fitted.influence(np.eye(len(fitted.coef))[columns])
+    if few := decided_by_few(fitted, columns, influence, noise):
+        return _estimates(fitted, [at for at in columns if at not in few], noise)
+    return columns, *protect(coef, cov, influence, noise)
+
+
+def _has_event_times(sample: Sample, protection: Protection) -> bool:
+    """Events that all tie leave no hazards to test, so a test must not show that one event stands apart."""
+    if protection.exact or sample.time is None:
+        return True
+    events = sample.y > 0
+    apart = events & (sample.time != centre_of(sample.time[events]))
+    return patients(sample, apart) >= protection.minimums.events
 
 
 def _inestimable(fitted: Fit, needed: list[int], protection: Protection) -> dict[int, Omission]:
@@ -99,14 +128,15 @@ def _require_usable(site: str, coef: Floats, cov: Floats) -> None:
         raise FitError("collinear", str(error)) from None
 
 
-def _information(analysis: Analysis, fitted: Fit, kept: list[int], noise: Noise) -> dict[str, float]:
+def _information(analysis: Analysis, fitted: Fit, columns: list[int], noise: Noise) -> dict[str, float]:
     """Of each linear target that rests on released terms alone."""
     loadings = analysis.loadings()
     linear = np.array([not isinstance(target, SquaredNorm) for target in analysis.estimands])
-    given = linear & ~np.delete(loadings, kept, axis=1).any(axis=1)
-    values = protect_information(fitted, loadings[given], noise).tolist()
+    given = linear & ~np.delete(loadings, columns, axis=1).any(axis=1)
+    rows = loadings[np.ix_(given, columns)]
+    variances = (rows @ protect_null_covariance(fitted, columns, noise) * rows).sum(axis=1)
     return {
-        name: value
-        for name, value in zip(compress(analysis.target_names, given), values, strict=True)
-        if 1e-100 <= value <= 1e100
+        name: 1 / variance
+        for name, variance in zip(compress(analysis.target_names, given), variances.tolist(), strict=True)
+        if 1e-300 < variance < np.inf
     }

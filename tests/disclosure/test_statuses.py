@@ -1,0 +1,95 @@
+"""A code, or a blank in an answer, must be the same with and without one or two telling patients."""
+
+import numpy as np
+import pytest
+
+from tests.disclosure.analyst import SURVIVAL, flag, hospital, model, status
+
+SEEDS = range(15)
+DRUG = {"targets": ["drug=1"]}
+
+
+def statuses(analyst, tables, model, **fields):
+    return [status(answer) for answer in analyst.ask(tables, model, **fields)]
+
+
+def test_a_code_does_not_show_whether_an_adjusters_one_patient_died(analyst):
+    twins = flag("drug"), flag("drug") | {"name": "again"}
+    asked = model(*twins, flag("transplant"), family="cox", outcome=SURVIVAL, estimator="ml")
+    lived, died = ([hospital(seed, transplant=1, days=30, died=died) for seed in SEEDS] for died in (0, 1))
+    assert statuses(analyst, lived, asked, **DRUG) == statuses(analyst, died, asked, **DRUG)
+
+
+def test_a_number_that_is_constant_in_a_subgroup_does_not_show_where_its_exception_is(analyst):
+    tables = [hospital(seed, transplant=1, male=1) for seed in SEEDS]
+    asked, sexes = model(flag("drug"), "transplant"), ([{"column": "male", "one_of": [s]}] for s in "01")
+    women, men = (statuses(analyst, tables, asked, include=sex, **DRUG) for sex in sexes)
+    assert women == men
+
+
+def test_a_number_that_the_hospital_did_not_measure_still_stops_the_fit(analyst):
+    (answer,) = analyst.ask([hospital(0, lactate=0)], model(flag("drug"), "lactate"), **DRUG)
+    assert answer["reason"] == "constant_covariate"
+
+
+def test_a_code_does_not_count_the_few_who_have_an_outcome(analyst):
+    tables = [hospital(0, transfused=0) for _ in range(3)]
+    tables[1]["transfused"][0], tables[2]["transfused"][:2] = 500, (500, 250)
+    asked = model(flag("drug"), family="gaussian", outcome={"column": "transfused"})
+    assert [answer["reason"] for answer in analyst.ask(tables, asked)] == ["too_few_events"] * 3
+
+
+@pytest.mark.parametrize("gain", [0, 12])
+def test_an_outcome_that_a_covariate_gives_for_all_but_one_is_declined(analyst, gain):
+    tables = [hospital(seed, later=gain) for seed in SEEDS]
+    tables = [table | {"later": table["later"] + table["pressure"]} for table in tables]
+    asked = model(flag("drug"), "pressure", family="gaussian", outcome={"column": "later"})
+    assert {answer.get("reason") for answer in analyst.ask(tables, asked, **DRUG)} == {"dominated"}
+
+
+@pytest.mark.parametrize("exceptions", [0, 1])
+def test_an_exposure_that_the_strata_give_for_all_but_one_is_withheld(analyst, exceptions):
+    tables = [hospital(seed, diabetes=1, days=30, died=seed % 2) for seed in SEEDS]
+    tables = [table | {"drug": np.append(1 - exceptions, table["diabetes"][1:])} for table in tables]
+    asked = model(flag("drug"), "age", family="cox", outcome=SURVIVAL, strata="diabetes")
+    assert {answer.get("reason") for answer in analyst.ask(tables, asked, **DRUG)} == {"rare_terms"}
+
+
+@pytest.mark.parametrize("at_risk", [0, 1])
+def test_an_exposure_with_one_patient_at_risk_is_withheld(analyst, at_risk):
+    tables = [hospital(seed) for seed in SEEDS]
+    for seed, table in enumerate(tables):
+        left = table["drug"] == 1
+        table["days"][left], table["died"][left] = 0.5, 0
+        table["days"][left.argmax()], table["died"][left.argmax()] = 0.5 + 30 * at_risk, at_risk * seed % 2
+    asked = model(flag("drug"), "age", family="cox", outcome=SURVIVAL)
+    assert {answer.get("reason") for answer in analyst.ask(tables, asked, **DRUG)} == {"rare_terms"}
+
+
+@pytest.mark.parametrize("family", ["logistic", "risk_ratio", "poisson", "gaussian"])
+def test_an_exposure_that_one_patients_weight_decides_is_withheld(analyst, family):
+    tables = [hospital(seed, drug=1) for seed in SEEDS]
+    tables = [table | {"weight": np.append(1, np.where(table["drug"], 1e-4, 1)[1:])} for table in tables]
+    answers = analyst.ask(tables, model(flag("drug"), "age", family=family, weights="weight"), **DRUG)
+    assert {answer.get("reason") for answer in answers} == {"rare_terms"}
+
+
+def test_a_missing_test_of_hazards_does_not_show_one_death_on_another_day(analyst):
+    def tables(day):
+        made = [hospital(seed, died=1) for seed in SEEDS]
+        return [t | {"days": np.append(day, np.where(t["died"], 1, 30)[1:])} for t in made]
+
+    asked = model(flag("drug"), "age", family="cox", outcome=SURVIVAL)
+    assert statuses(analyst, tables(1), asked, **DRUG) == statuses(analyst, tables(2), asked, **DRUG)
+
+
+def test_units_cannot_measure_the_exact_variance_against_the_least_that_is_usable(analyst):
+    def scaled(scale):
+        covariates = {"column": "age", "scale": 1e-15}, {"column": "pressure", "scale": scale}
+        return model(*covariates, interactions=[["age", "pressure"]])
+
+    targets = {"targets": ["age:pressure"]}
+    (plain,) = analyst.ask([hospital(0)], scaled(1), **targets)
+    edge = 1e-30 / plain["cov"][0][0] ** 0.5
+    below, above = analyst.ask_each(hospital(0), [scaled(edge * by) for by in (0.9999, 1.0001)], **targets)
+    assert (below["status"], above["status"]) == ("declined", "ok")
