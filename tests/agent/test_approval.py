@@ -215,3 +215,10 @@ def test_faults_count_too_since_they_could_search_a_column_for_its_values(hospit
     created, sent = is_anyone_aged(64)
     assert sent is None and "faults in the data" in state(site, created).detail
     assert ask(hospitals, site)[1].summary
+
+
+def test_other_rows_of_the_same_patients_are_counted_together(hospitals):
+    table = pl.concat(patients(3).with_columns(visit=visit) for visit in range(3))
+    site = first_of_three(hospitals, 'identifier = "id"\n' + LIMIT_OF_TWO, table=table)
+    sent = [ask(hospitals, site, include=[{"column": "visit", "one_of": [visit]}])[1] for visit in "012"]
+    assert list(map(bool, sent)) == [True, True, False]

@@ -93,3 +93,25 @@ def test_units_cannot_measure_the_exact_variance_against_the_least_that_is_usabl
     edge = 1e-30 / plain["cov"][0][0] ** 0.5
     below, above = analyst.ask_each(hospital(0), [scaled(edge * by) for by in (0.9999, 1.0001)], **targets)
     assert (below["status"], above["status"]) == ("declined", "ok")
+
+
+def test_a_study_cannot_pass_off_one_patients_days_as_patients(analyst):
+    analyst.configure('identifier = "id"')
+    rows = np.arange(2400)
+    table = hospital(0, n=2400) | {"id": rows // 40, "day": rows % 40, "age": 40 + rows // 40}
+    daily = model("days", family="gaussian", outcome={"column": "pressure"}, patient="day")
+    (answer,) = analyst.ask([table], daily, include=[{"column": "age", "min": 99}])
+    assert answer.get("reason") == "too_few_patients"
+
+
+def test_an_offset_that_could_stop_the_fit_gets_one_code_whoever_died(analyst):
+    lived, died = ([hospital(seed, shift=-2000, days=70, died=died) for seed in SEEDS] for died in (0, 1))
+    asked = model(flag("drug"), "age", family="cox", outcome=SURVIVAL, offset={"column": "shift"})
+    assert statuses(analyst, lived, asked) == statuses(analyst, died, asked)
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+def test_a_separated_adjuster_does_not_make_the_agent_fail(analyst, family):
+    tables = [hospital(seed, n=100, transplant=1, died=0) for seed in range(40)]
+    asked = model(flag("drug"), "age", flag("transplant"), family=family, estimator="ml", variance="robust")
+    assert {answer.get("reason") for answer in analyst.ask(tables, asked, **DRUG)} == {None}

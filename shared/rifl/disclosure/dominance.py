@@ -14,6 +14,7 @@ from rifl.models.sample import Sample
 
 SHARE = 0.8  # of a sum, held by two patients
 BLURRED_SHARE = (0.75, 0.95)
+OFFSET_SPAN = (20.0, 25.0)  # past it, whether a fit converges can turn on one patient's outcome
 
 
 def dominated(contributions: Floats, share: float = SHARE) -> Bools:
@@ -49,6 +50,8 @@ def require_spread(sample: Sample, family: Family | None, protection: Protection
             raise FitError("too_few_events", "All but a few patients have one value of the outcome.")
         sums["outcome"] = squared_deviations(sample.y if sample.offset is None else sample.y - sample.offset)
     elif sample.offset is not None:
+        if np.ptp(sample.offset) > protection.noise.about("offset's span").between(*OFFSET_SPAN):
+            raise FitError("dominated", "The offset's values are too far apart. Is it on the log scale?")
         sums["offset"] = np.exp(sample.offset - sample.offset.max())
     if family and family.outcome == "count":
         sums["outcome"] = sample.y**2

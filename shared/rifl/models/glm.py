@@ -188,7 +188,7 @@ class Glm(ABC):
         return self._fitted
 
     def _leverage(self, rows: RowBlock, inverse_z: Floats, kept: FittedRows) -> Floats:
-        distances = np.einsum("ji,ji->i", inverse_z, rows.z)
+        distances = np.einsum("ji,ji->i", inverse_z, rows.z).clip(0)  # a separated row's may round below
         kept.means[rows.at], kept.distances[rows.at] = rows.mean, distances
         return np.asarray(rows.variance * distances)
 

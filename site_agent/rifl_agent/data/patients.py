@@ -8,14 +8,14 @@ from rifl.tables.table import ABSENT, Table
 
 
 class Patients:
-    """Told apart as the study `named` them or by the site's `identified` rows, whichever makes them fewer."""
+    """Told apart by the site's `identified` rows, or as the study `named` them if that splits nobody."""
 
     def __init__(self, rows: int, identified: Ints | None, named: Ints | None) -> None:
         own = np.arange(rows)
-        ways = [own, *(_first_rows(codes) for codes in (named, identified) if codes is not None)]
-        self.first_row = min(ways, key=lambda first: np.count_nonzero(first == own))  # of each row's patient
-        self.by_identifier = identified is not None and self.first_row is ways[-1]
-        self._one_row_each = self.first_row is own
+        studys, sites = (own if codes is None else _first_rows(codes) for codes in (named, identified))
+        self.by_identifier = identified is not None and not np.array_equal(studys[sites], studys)
+        self.first_row = sites if self.by_identifier else studys  # of each row's patient
+        self._one_row_each = np.array_equal(self.first_row, own)
 
     def once(self, rows: Bools) -> Bools:
         """The first of each patient's rows among these."""

@@ -136,10 +136,7 @@ class Drafter:
         secret = Noise((self.secret,))
         draft.release = similar.fault_of(analysis, secret)  # unless the data suit it
         cohort = prepare(analysis, site, data, policy, secret, self.seed, last=last)
-        draft.checks, draft.release = (
-            cohort.checks,
-            similar.release_of(analysis, site, cohort.question, data.physical),
-        )
+        draft.checks, draft.release = cohort.checks, similar.release_of(analysis, site, cohort.question, data)
         fingerprint = _fingerprint(cohort.sample) if len(analysis.schedule) > 1 else ""
         if self.earlier and self.earlier.fingerprint != fingerprint:
             raise FitError("data_changed", "The data changed after the study's first round.")

@@ -5,7 +5,7 @@ their criteria rule that out: no list of patients is kept.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,6 +14,7 @@ from rifl.study.analysis import Analysis
 from rifl.study.criteria import Criterion
 from rifl.tables.codes import loosely
 from rifl.tables.request import fold
+from rifl_agent.data.cohort import SiteData
 from rifl_agent.storage.store import PastRelease
 
 ANY_OUTCOME = 5  # times the limit: any question describes its cohort's covariates again
@@ -29,12 +30,13 @@ class Tally:
     """What a person has reviewed who lifts that hold."""
 
 
-def release_of(analysis: Analysis, site: str, question: str, physical: Mapping[str, str]) -> PastRelease:
-    outcome = "" if site == analysis.target_site else physical[analysis.model.outcome.column]
+def release_of(analysis: Analysis, site: str, question: str, data: SiteData) -> PastRelease:
+    outcome = "" if site == analysis.target_site else data.physical[analysis.model.outcome.column]
     criteria = [
         c.model_dump(exclude_none=True) | {"column": fold(c.column)} for c in analysis.criteria_at(site)
     ]
-    return PastRelease(question, outcome, json.dumps(criteria))
+    # Where a patient has several rows, criteria that share no row may share every patient.
+    return PastRelease(question, outcome, json.dumps(criteria if data.identified is None else []))
 
 
 def fault_of(analysis: Analysis, secret: Noise) -> PastRelease:
