@@ -32,6 +32,14 @@ TRUTH = {
     "Charlson": 0.08,
     **LABORATORY,
 }
+LABELS = {
+    "died": "death",
+    "age": "Age",
+    "sex": {"label": "Sex", "levels": {"male": "Men", "female": "women"}},
+    "Charlson": {"label": "Charlson index", "unit": "points"},
+    **{test: {"label": test[0].upper() + test[1:].replace("_", " "), "unit": "SD"} for test in LABORATORY},
+    "AST_ALT_ratio": {"label": "AST/ALT ratio", "unit": "SD"},
+}
 DEPARTURES = {  # three hospitals, the largest among them, have effects of their own
     1: {"CRP": -0.05, "albumin": 0.0},
     4: {"creatinine": 0.65, "bilirubin": 0.35},
@@ -73,6 +81,7 @@ def _covid(seed: int) -> Demonstration:
     study = {
         "name": "Death within 14 days of admission with COVID-19 (simulated)",
         "description": "As in the paper, most hospitals are assumed to share the whole model.",
+        "labels": LABELS,
         "majority": {"share": 0.75},
         "agree_on": "model",
         "seed": seed,

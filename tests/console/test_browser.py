@@ -71,8 +71,11 @@ def test_a_study_from_sign_in_to_result(chromium, consortium, hospitals, tmp_pat
             expect(page.get_by_label("Its text")).to_have_value(text)
             assert page.evaluate("document.getElementById('text').selectionStart") == text.index(wrong)
 
+        labels = {"died": HOSTILE[1], "drug": {"levels": {"yes": HOSTILE[0]}}}
         roster = [newcomer, *(veteran.folder.name for veteran in veterans)]
-        (tmp_path / "study.json").write_text(harness.study(roster, name=title).model_dump_json(), "utf-8-sig")
+        (tmp_path / "study.json").write_text(
+            harness.study(roster, name=title, labels=labels).model_dump_json(), "utf-8-sig"
+        )
         page.get_by_label("Study file").set_input_files(tmp_path / "study.json")
         expect(page.get_by_label("Its text")).to_have_value(re.compile(tag))
         press(page, "Create the study")
@@ -91,7 +94,9 @@ def test_a_study_from_sign_in_to_result(chromium, consortium, hospitals, tmp_pat
 
         press(page, "Open the result")
         result = consortium.client.result(study_id)
-        expect(page.get_by_label("Finding")).to_contain_text("For drug=yes (against no), the odds ratio")
+        expect(page.get_by_label("Finding")).to_contain_text(
+            f"{HOSTILE[0]}, against no: odds ratio for {HOSTILE[1]}"
+        )
         expect(page.get_by_label("Contributing sites")).to_contain_text(newcomer)
         assert not layout_faults(page)
 
@@ -107,13 +112,36 @@ def test_a_study_from_sign_in_to_result(chromium, consortium, hospitals, tmp_pat
             download(page, page.get_by_role("button", name="Download")).decode()
             == result.plot_forest().to_svg()
         )
+        page.get_by_role("combobox", name="Figure").select_option("ladder")
+        assert (
+            download(page, page.get_by_role("button", name="Download")).decode()
+            == result.plot_ladder().to_svg()
+        )
 
         label = f"{HOSTILE[1]} & more"
         consortium.client.reanalyse(study_id, label, alpha=0.1)
         press(page, "← The study")
         page.get_by_role("link", name=label).click()
-        expect(page.get_by_label("Finding")).to_contain_text("90% guaranteed interval")
-        assert b"90% guaranteed interval" in link("Report")
+        expect(page.get_by_label("Finding")).to_contain_text("(90% guaranteed")
+        assert b"(90% guaranteed" in link("Report")
+        with page.expect_download() as started:
+            page.get_by_role("link", name="Targets (CSV)").click()
+        assert re.fullmatch(
+            rf"{study_id}-reanalysis-[a-z0-9-]+-more-targets.csv", started.value.suggested_filename
+        )
+        rows = csv.DictReader(started.value.path().read_text("utf-8-sig").splitlines())
+        assert {row["reanalysis"] for row in rows} == {label}
+
+        declined = consortium.client.create_study(
+            harness.study(roster, include=[{"column": "age", "min": 200}])
+        )
+        hospitals.run()
+        page.goto(f"{profile.url}/console/studies/{declined.id}")
+        expect(page.locator("#state")).to_contain_text(
+            "No site contributed, so there is no result: 4 declined"
+        )
+        press(page, "Open the report")
+        expect(page.get_by_label("Finding")).to_contain_text("too few patients")
 
         page.goto(f"{profile.url}/console/audit")
         expect(page.get_by_role("row").filter(has_text="site.enrolled").first).to_contain_text(newcomer)

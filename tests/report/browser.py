@@ -20,6 +20,9 @@ _LAYOUT_FAULTS = """() => {
       const {left, right} = box, top = box.top + leading, bottom = box.bottom - leading;
       return {words: text.firstChild.data, left, right, top, bottom};
     });
+    for (const text of svg.querySelectorAll("text"))
+      if (parseFloat(getComputedStyle(text).fontSize) * frame.width / svg.viewBox.baseVal.width < 9)
+        faults.push(`too small: ${text.firstChild.data}`);
     texts.forEach((a, index) => {
       if (Math.min(a.left - frame.left, frame.right - a.right, a.top - frame.top, frame.bottom - a.bottom)
           < -slack) faults.push(`cut off: ${a.words}`);
@@ -48,7 +51,7 @@ def open_page(chromium):
 
 
 def layout_faults(page, widths=(1100, 360)):
-    """Text that overlaps or is cut off, in a wide window and a narrow one."""
+    """Text that overlaps, is cut off or is too small, in a wide window and a narrow one."""
     faults = []
     for width in widths:
         page.set_viewport_size({"width": width, "height": 900})

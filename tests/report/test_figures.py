@@ -13,7 +13,7 @@ import rifl
 from rifl.errors import InputError
 from rifl.report.figures.layout import Axis
 from rifl.report.marks import BLUE, VERMILION, Dot, Lines, Text
-from tests.report.samples import HOSTILE, consortium
+from tests.report.samples import HOSTILE, changed, consortium
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +48,31 @@ def test_the_forest_plot_puts_values_where_its_axis_says():
     )
 
 
+def test_the_ladder_puts_each_assumption_where_its_axis_says():
+    result = consortium(majority=12)
+    drawing, rungs = result.plot_ladder(), result.targets[0].ladder
+    ticks = sorted(
+        (t.x, math.log(float(t.text))) for t in marks(drawing, Text) if t.size == 11 and t.anchor == "middle"
+    )
+    value_at = np.poly1d(np.polyfit(*zip(*ticks, strict=True), 1))
+    rows = {text.y: text.text for text in marks(drawing, Text) if text.anchor == "start"}
+    bars = {rows[line.paths[0][0][1]]: line for line in marks(drawing, Lines) if line.width in (1.3, 5)}
+    by_name = {rung.name: rung for rung in rungs}
+    expected = {
+        "No agreement: the median site": by_name["no_agreement"].interval,
+        "12 of 16 sites agree [assumed]": result.targets[0].interval,
+        "Random effects: the mean": by_name["random_effects"].interval,
+    }
+    for name, interval in expected.items():
+        assert [value_at(x) for x, _ in bars[name].paths[0]] == pytest.approx(
+            [interval.lower, interval.upper]
+        )
+    assert [name for name, bar in bars.items() if bar.color == BLUE] == ["12 of 16 sites agree [assumed]"]
+    assert "Random effects: a new site (prediction)" in bars and "All sites agree" in set(
+        rows.values()
+    ) - set(bars)
+
+
 @given(st.floats(-9, 9) | st.floats(-600, 600), st.floats(-6, 3), st.booleans())
 def test_an_axis_has_distinct_ticks_that_do_not_crowd(low, magnitude, is_ratio):
     ticks = Axis.around([low, low + 10**magnitude], 0, 400, is_ratio).ticks(gap=42)
@@ -59,7 +84,7 @@ def test_an_axis_has_distinct_ticks_that_do_not_crowd(low, magnitude, is_ratio):
 @pytest.mark.parametrize("unit", [1e-20, 1e-9, 1, 300, 1e20])
 def test_a_report_survives_any_units(unit, measure):
     result = rifl.combine(unit * np.array([1, 1.1, 0.9, 5]), std_errors=[unit / 5] * 4, seed=1)
-    page = result.model_copy(update={"measure": measure}).to_html()
+    page = changed(result, measure=measure).to_html()
     assert "Forest plot for" in page and "nan" not in page and ">inf" not in page
 
 

@@ -1,6 +1,8 @@
 """A study's own words for its columns."""
 
 import json
+import re
+from xml.etree import ElementTree
 
 import pytest
 
@@ -83,6 +85,25 @@ def test_labels_change_no_noise_and_make_no_new_question(hospitals):
         assert ours.name == theirs.name
         assert [(s.estimate, s.se) for s in ours.sites] == [(s.estimate, s.se) for s in theirs.sites]
     assert len({release.question for release in sites[0].store.releases()}) == 1
+
+    subject = "Aspirin, against none: odds ratio for death"
+    assert labelled.records()[0]["label"] == subject
+    assert "drug=yes, against no: odds ratio for died" in plain.summary()
+    page = labelled.to_html()
+    for words in (
+        subject,
+        "Age, per year",
+        "Treatment: Aspirin",
+        "Age (years), mean",
+        "of death on Treatment and Age",
+    ):
+        assert words in page
+    assert "drug" not in page + labelled.summary() and re.search(
+        r"Study created on \d+ \w+ \d{4}. Report made", page
+    )
+    assert {"Aspirin, against none", "Odds ratio for death"} <= set(
+        ElementTree.fromstring(labelled.plot_ladder().to_svg()).itertext()
+    )
 
     bundle = hospitals.client.bundle(created.id)
     dated = verify(bundle, key=keys.follow(bundle.keys)[-1]).run.created_at

@@ -58,7 +58,7 @@ def _templates() -> "Environment":
         "root": ROOT,
         "reasons": REASONS,
         "relative": relative,
-        "names": listing,
+        "listed": listing,
         "plural": plural,
         "words_of": words_of,
     }

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from rifl.report.result import Result
+from rifl.report.safe import file_name
 from rifl.schema import Name, StudyId
 from rifl_server.console.pages import render
 from rifl_server.console.sessions import SignedIn
@@ -47,41 +48,46 @@ def download_study(db: Db, _: SignedIn, study_id: StudyId) -> Response:
 
 @router.get("/result.json")
 def download_result(result: Opened, study_id: StudyId) -> Response:
-    return _attachment(result.model_dump_json(), study_id, "result.json")
+    return _attachment(result.model_dump_json(), study_id, "result.json", _label(result))
 
 
 @router.get("/bundle.json")
 def download_bundle(db: Db, _: SignedIn, study_id: StudyId, label: Name | None = None) -> Response:
-    return _attachment(results.bundle(db, study_id, label or PUBLISHED).to_bytes(), study_id, "bundle.json")
+    return _attachment(
+        results.bundle(db, study_id, label or PUBLISHED).to_bytes(), study_id, "bundle.json", label
+    )
 
 
 @router.get("/report.html")
 def download_report(result: Opened, study_id: StudyId) -> Response:
     page = result.to_html()
-    return _attachment(page, study_id, "report.html")
+    return _attachment(page, study_id, "report.html", _label(result))
 
 
 @router.get("/{table}.csv")
 def download_table(result: Opened, study_id: StudyId, table: Literal["targets", "sites"]) -> Response:
-    text = result.to_csv(sites=table == "sites")
-    return _attachment(text.encode("utf-8-sig"), study_id, f"{table}.csv")  # Excel needs the mark for UTF-8
+    content = result.to_csv(sites=table == "sites").encode("utf-8-sig")  # Excel needs the mark for UTF-8
+    return _attachment(content, study_id, f"{table}.csv", _label(result))
 
 
 @router.get("/figure")
 def download_figure(
     result: Opened,
     study_id: StudyId,
-    kind: Literal["targets", "forest", "sensitivity", "votes", "scores", "sites"],
+    kind: Literal["targets", "forest", "ladder", "sensitivity", "votes", "scores", "sites"],
     format: Literal["svg", "pdf", "png"],
     target: Annotated[int, Query(ge=0)] = 0,
     analysis: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
     plot = getattr(result[analysis], f"plot_{kind}")
-    drawing = plot(target) if kind in ("forest", "sensitivity", "votes") else plot()
-    return _attachment(drawing.to_bytes(format), study_id, f"{kind}.{format}")
+    drawing = plot(target) if kind in ("forest", "ladder", "sensitivity", "votes") else plot()
+    return _attachment(drawing.to_bytes(format), study_id, f"{kind}.{format}", _label(result))
 
 
-def _attachment(content: str | bytes, study_id: str, name: str) -> Response:
-    """The file's name holds no text of a user's."""
-    headers = {"Content-Disposition": f'attachment; filename="{study_id}-{name}"'}
+def _label(result: Result) -> str | None:
+    return result.run.label if result.run else None
+
+
+def _attachment(content: str | bytes, study_id: str, name: str, label: str | None = None) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{file_name(study_id, label, name)}"'}
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[name.rpartition(".")[2]])

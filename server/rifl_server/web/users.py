@@ -14,6 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from rifl import limits
 from rifl.errors import InputError
 from rifl.report.result import Result
+from rifl.report.safe import file_name
 from rifl.schema import Name, StudyId
 from rifl.study.assumptions import Reanalysis
 from rifl.study.study import Study
@@ -153,9 +154,11 @@ def result(db: Db, id: StudyId, label: ResultLabel) -> Response:
 
 
 @analysts.get("/v1/studies/{id}/result.csv", response_class=_Csv)
-def result_as_csv(db: Db, id: StudyId, label: ResultLabel, sites: bool = False) -> str:
+def result_as_csv(db: Db, id: StudyId, label: ResultLabel, sites: bool = False) -> Response:
     """One row for each target or, with `sites`, for each target and site."""
-    return results.opened(db, id, label).to_csv(sites=sites)
+    name = file_name(id, None if label == PUBLISHED else label, "sites.csv" if sites else "targets.csv")
+    headers = {"content-disposition": f'attachment; filename="{name}"'}
+    return _Csv(results.opened(db, id, label).to_csv(sites=sites), headers=headers)
 
 
 @analysts.get("/v1/studies/{id}/report.html", response_class=HTMLResponse)

@@ -205,10 +205,11 @@ def _show(result: "Result", as_json: bool, csv: Path | None = None, report: Path
 
 def _show_status(status: "StudyStatus", as_json: bool) -> None:
     from rifl.disclosure.refusals import REASONS
+    from rifl.report.wording.attendance import nobody_in
 
     if as_json:
         return print_json(status)
-    say(f'Study {status.id}, "{status.name}": {status.state}. {status.error or ""}'.strip())
+    say(f'Study {status.id}, "{status.name}": {status.state}. {status.error or nobody_in(status)}'.strip())
     say(f"Hospitals know it by its hash, {status.hash}.")
     if status.state in ("open", "stalled"):
         say(f"Round {status.round} of {status.rounds} has its deadline at {views.when(status.deadline)}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from html import escape
 from typing import Literal
 
@@ -24,7 +25,7 @@ FONT_SIZE = 12.0
 WIDTH = 780.0
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Lines:
     paths: Sequence[Sequence[Point]]
     color: str
@@ -33,13 +34,13 @@ class Lines:
 
     def svg(self) -> str:
         dashes = ' stroke-dasharray="4 3"' if self.dashed else ""
-        outline = "".join(map(_path, self.paths))
+        outline = "".join(map(_path, self.paths)).replace(".0", "")
         return (
             f'<path d="{outline}" fill="none" stroke="{self.color}" stroke-width="{self.width:.3g}"{dashes}/>'
         )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Area:
     corners: Sequence[Point]
     color: str
@@ -48,7 +49,7 @@ class Area:
         return f'<path d="{_path(self.corners)}Z" fill="{self.color}"/>'
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Dot:
     x: float
     y: float
@@ -61,7 +62,7 @@ class Dot:
         return f'<circle cx="{self.x:.1f}" cy="{self.y:.1f}" r="{self.radius:.1f}" {paint}/>'
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Text:
     """`y` is the middle of the line. Upright text reads from the bottom."""
 
@@ -77,13 +78,15 @@ class Text:
 
     def svg(self) -> str:
         x, y = f"{self.x:.1f}", f"{self.y:.1f}"
-        options = (
-            f' text-anchor="{self.anchor}"' * (self.anchor != "start")
-            + f' fill="{self.color}"' * (self.color != INK)
-            + f' font-size="{self.size:g}"' * (self.size != FONT_SIZE)
-            + ' font-weight="bold"' * self.bold
-            + f' transform="rotate(-90 {x} {y})"' * self.upright
-        )
+        options = "" if self.anchor == "start" else f' text-anchor="{self.anchor}"'
+        if self.color != INK:
+            options += f' fill="{self.color}"'
+        if self.size != FONT_SIZE:
+            options += f' font-size="{self.size:g}"'
+        if self.bold:
+            options += ' font-weight="bold"'
+        if self.upright:
+            options += f' transform="rotate(-90 {x} {y})"'
         tooltip = f"<title>{escaped(self.tooltip)}</title>" if self.tooltip else ""
         return f'<text x="{x}" y="{y}" dy=".35em"{options}>{escaped(self.text)}{tooltip}</text>'
 
@@ -100,8 +103,9 @@ def box(x0: float, y0: float, x1: float, y1: float, color: str) -> Area:
 
 
 def _path(points: Iterable[Point]) -> str:
-    return "M" + " ".join(f"{round(x, 1):g} {round(y, 1):g}" for x, y in points)
+    return "M" + " ".join([f"{x:.1f} {y:.1f}" for x, y in points])
 
 
+@lru_cache(maxsize=4096)
 def escaped(text: str) -> str:
     return escape(printable(text))

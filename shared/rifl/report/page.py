@@ -11,12 +11,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from rifl.report import methods, patients, tables, wording
+from rifl.report import methods, patients, reading, tables
 from rifl.report.drawing import Drawing
-from rifl.report.figures import forest, scores, sensitivity, shares, votes
+from rifl.report.figures import forest, ladder, scores, sensitivity, shares, votes
 from rifl.report.safe import printable
-from rifl.report.scale import Scale, p_value
+from rifl.report.scale import p_is
 from rifl.report.tables import Extra
+from rifl.report.wording import attendance, differences, explanations, finding, names
 from rifl.results.findings import Findings
 from rifl.results.targets import Target
 
@@ -35,20 +36,23 @@ def _finalize(value: object) -> object:
 templates = Environment(
     loader=PackageLoader("rifl.report"),
     autoescape=True,
+    auto_reload=False,
     undefined=StrictUndefined,
     finalize=_finalize,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.globals.update(wording=wording, tables=tables, patients=patients, methods=methods, p_value=p_value)
+for _module in (attendance, differences, explanations, finding, methods, names, patients, reading, tables):
+    templates.globals[_module.__name__.rpartition(".")[2]] = _module
+templates.globals["p_is"] = p_is
 templates.filters["svg"] = lambda drawing: Markup(drawing.to_svg())
 
 
 @dataclass(frozen=True)
 class _Detail:
     target: Target
-    scale: Scale
     forest: list[Drawing]
+    ladder: Drawing | None
     sensitivity: Drawing | None
     votes: Drawing | None
 
@@ -77,9 +81,11 @@ def sections(findings: Findings, digest: str | None, extra: Extra | None = None)
 
 def _part(findings: Findings, among: int) -> dict[str, Any]:
     """What `analysis.html` needs. The analyses share the room for detailed figures."""
-    sites = max((len(forest.estimated(target)) for target in findings.targets), default=0)
+    sites = max((len(reading.estimated(target)) for target in findings.targets), default=0)
     detailed = findings.targets[: max(min(_MOST_DETAILED, _FOREST_ROWS // (sites or 1)) // among, 1)]
-    comparable = len(findings.targets) > 1 and any(target.interval for target in findings.targets)
+    if attendance.nobody(findings):
+        detailed = ()
+    comparable = len(findings.targets) > 1 and any(map(reading.headline, findings.targets))
     return {
         "findings": findings,
         "overview": _sheets(lambda rows: forest.targets(findings, rows), len(findings.targets))
@@ -94,11 +100,17 @@ def _part(findings: Findings, among: int) -> dict[str, Any]:
 def _detail(findings: Findings, target: Target) -> _Detail:
     return _Detail(
         target,
-        Scale.of(findings, target),
-        _sheets(lambda rows: forest.forest(findings, target, rows), len(forest.estimated(target))),
+        _sheets(lambda rows: forest.forest(findings, target, rows), len(reading.estimated(target))),
+        ladder.ladder(findings, target),
         sensitivity.sensitivity(findings, target),
-        votes.votes(target),
+        votes.votes(findings, target) if _votes_tell(target) else None,
     )
+
+
+def _votes_tell(target: Target) -> bool:
+    """A matrix says nothing if it is all one colour, or too large to name its sites."""
+    pairs = target.pairs
+    return pairs is not None and len(pairs.clique) < len(pairs.sites) <= votes.MOST_NAMED
 
 
 def _sheets(draw: Callable[[slice], Drawing | None], rows: int) -> list[Drawing]:

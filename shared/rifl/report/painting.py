@@ -62,7 +62,7 @@ def _paint(axes: Axes, mark: Mark, layer: int, fonts: list[str]) -> None:
                 printable(mark.text),
                 ha=_ALIGNMENT[mark.anchor],
                 va="center_baseline",
-                rotation=90 * mark.upright,
+                rotation=90 if mark.upright else 0,
                 rotation_mode="anchor",
                 color=mark.color,
                 size=mark.size * _POINTS * _NARROWING,

@@ -8,8 +8,10 @@ from rifl.disclosure.noise import COUNT_SD
 from rifl.disclosure.summaries import Baseline
 from rifl.report.scale import NOTHING
 from rifl.report.tables import Table
+from rifl.report.wording import names
 from rifl.results.findings import Findings
 from rifl.results.sites import SiteReport
+from rifl.study.labels import Naming
 
 Entries = Sequence[tuple[int, Baseline]]  # one covariate: each site's size and entry
 
@@ -23,16 +25,17 @@ def flow(findings: Findings) -> dict[str, str]:
     sites = contributors(findings)
     if not any(site.flow for site in sites):
         return {}
-    excluded = [site.flow.excluded if site.flow else None for site in sites]
-    eligible = [site.flow.eligible if site.flow else None for site in sites]
-    # Where the number eligible is suppressed, it is at least the number analysed.
-    at_least = [site.n for site, count in zip(sites, eligible, strict=True) if count is None]
+    excluded = _known([site.flow.excluded if site.flow else None for site in sites])
+    missing = _known([site.flow.missing if site.flow else None for site in sites])
+    analysed = _known([site.n for site in sites])
+    # Summed from the other steps, so that they add up even where noise took one below zero.
+    eligible = analysed + missing
     steps = {
-        "screened": excluded + eligible + at_least,
+        "screened": excluded + eligible,
         "excluded": excluded,
-        "eligible": eligible + at_least,
-        "lost to missing values": [site.flow.missing if site.flow else None for site in sites],
-        "analysed": [site.n for site in sites],
+        "eligible": eligible,
+        "lost to missing values": missing,
+        "analysed": analysed,
     }
     if any(site.events is not None for site in sites):
         steps["events"] = [site.events for site in sites]
@@ -46,36 +49,53 @@ def note(findings: Findings) -> str:
             f"Counts, means and standard deviations carry noise that protects patients. A total is within "
             f"about {2 * COUNT_SD * math.sqrt(noisy):.0f} of the truth, 19 times in 20."
         )
-    if any("≥" in total for total in flow(findings).values()):
+    withheld = any(None in entry.levels.values() for site in sites for entry in site.baseline)
+    if withheld or any("≥" in total for total in flow(findings).values()):
         sentences.append("A total marked ≥ leaves out counts that a site withheld.")
     return " ".join([*sentences, "Each row covers the sites that reported it."])
 
 
 def baseline(findings: Findings) -> Table:
-    rows = _rows(contributors(findings))
-    target = _rows([site for site in findings.sites if site.role == "target"])
+    naming = names.naming(findings)
+    rows = _rows(contributors(findings), naming)
+    target = _rows([site for site in findings.sites if site.role == "target"], naming)
     if findings.only_site:
         return Table.of(
             [
-                {"Characteristic": name, "This site": row["All sites"]}
-                for name, row in (rows or target).items()
+                {"Characteristic": row["Characteristic"], "This site": row["All sites"]}
+                for row in (rows or target).values()
             ]
         )
-    for name in rows.keys() & target.keys():
-        rows[name]["Target population"] = target[name]["All sites"]
+    for key in rows.keys() & target.keys():
+        rows[key]["Target population"] = target[key]["All sites"]
     return Table.of(list(rows.values()))
 
 
-def _rows(sites: Sequence[SiteReport]) -> dict[str, dict[str, str]]:
+def _rows(sites: Sequence[SiteReport], naming: Naming | None) -> dict[tuple[str, str | None], dict[str, str]]:
+    """By covariate and level."""
     by_covariate: dict[str, list[tuple[int, Baseline]]] = defaultdict(list)
     for site in sites:
         for entry in site.baseline:
             by_covariate[entry.covariate].append((site.n or 1, entry))
-    rows = []
-    for covariate, entries in by_covariate.items():
-        levels = dict.fromkeys(level for _, entry in entries for level in entry.levels)
-        rows += [_level(covariate, level, entries) for level in levels] or [_number(covariate, entries)]
-    return {row["Characteristic"]: row for row in rows}
+    planned = {covariate.label: covariate for covariate in naming.model.covariates} if naming else {}
+    rows: dict[tuple[str, str | None], dict[str, str]] = {}
+    for key, entries in by_covariate.items():
+        covariate = planned.get(key)
+        name = naming.measurement(covariate) if naming and covariate else key
+        totals = _level_totals(entries)
+        if not totals:
+            rows[key, None] = _number(name, entries)
+        for level, total in totals.items():
+            shown = naming.level(covariate, level) if naming and covariate and level else level
+            row = _level(f"{name}: {shown or 'level withheld'}", level, total, sum(totals.values()), entries)
+            rows[key, level] = row
+    return rows
+
+
+def _known(counts: Sequence[int | None]) -> list[int | None]:
+    """The total, not below zero, followed by None if a site withheld its count."""
+    total: list[int | None] = [max(sum(filter(None, counts)), 0)]
+    return [*total, None] if None in counts else total
 
 
 def _total(counts: Sequence[int | None]) -> str:
@@ -85,14 +105,30 @@ def _total(counts: Sequence[int | None]) -> str:
     return f"≥ {total:,}" if total else "suppressed"
 
 
-def _level(covariate: str, level: str, entries: Entries) -> dict[str, str]:
+def _level_totals(entries: Entries) -> dict[str | None, int]:
+    """They add up to the patients. None stands for those whose level a site withheld, as 0.1.0's did."""
+    totals: dict[str | None, int] = defaultdict(int)
+    withheld = 0
+    for n, entry in entries:
+        for level, count in entry.levels.items():
+            totals[level] += count or 0
+        if None in entry.levels.values():
+            withheld += max(n - sum(filter(None, entry.levels.values())), 0)
+    if deficit := sum(min(total, 0) for total in totals.values()):  # noise can take a rare level below zero
+        totals[max(totals, key=totals.__getitem__)] += deficit
+    return {level: max(total, 0) for level, total in totals.items()} | ({None: withheld} if withheld else {})
+
+
+def _level(name: str, level: str | None, total: int, everyone: int, entries: Entries) -> dict[str, str]:
+    overall = f"{total:,} ({total / max(everyone, 1):.1%})"
+    if level is None:
+        return _row(name, overall, [], sum(None in entry.levels.values() for _, entry in entries))
     known = [(n, count) for n, entry in entries if (count := entry.levels.get(level)) is not None]
     if not known:
-        return _row(f"{covariate}: {level}", "suppressed", [], 0)
-    patients = max(sum(count for _, count in known), 0)  # noise can take a small count below zero
+        return _row(name, "suppressed", [], 0)
     shares = [min(max(count / n, 0), 1) for n, count in known]
-    overall = f"{patients:,} ({min(patients / sum(n for n, _ in known), 1):.1%})"
-    return _row(f"{covariate}: {level}", overall, [f"{min(shares):.0%}", f"{max(shares):.0%}"], len(known))
+    at_least = "≥ " if len(known) < len(entries) else ""
+    return _row(name, at_least + overall, [f"{min(shares):.0%}", f"{max(shares):.0%}"], len(known))
 
 
 def _number(covariate: str, entries: Entries) -> dict[str, str]:

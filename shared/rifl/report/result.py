@@ -69,7 +69,7 @@ class Result(Findings):
         return notebook_view(self)
 
     def records(self) -> list["FlatRecord"]:
-        """One for each target. Numbers are on the coefficient scale, except those named `ratio`."""
+        """One for each target. Numbers are on the coefficient scale, unless their name has `ratio`."""
         from rifl.report.records import target_records
 
         return target_records(self)
@@ -102,10 +102,16 @@ class Result(Findings):
         return targets(self)
 
     def plot_forest(self, target: int | str = 0) -> "Drawing":
-        """The sites' estimates beside the guaranteed, resampled and pooled intervals."""
+        """The sites' estimates beside the headline, resampled and pooled intervals."""
         from rifl.report.figures.forest import forest
 
         return _or_fail(forest(self, self.target(target)), "estimates for this target")
+
+    def plot_ladder(self, target: int | str = 0) -> "Drawing":
+        """The interval under each assumption, with the study's own marked."""
+        from rifl.report.figures.ladder import ladder
+
+        return _or_fail(ladder(self, self.target(target)), "ladder of assumptions for this target")
 
     def plot_sensitivity(self, target: int | str = 0) -> "Drawing":
         """The interval for each number of sites that may be wrong."""
@@ -117,7 +123,7 @@ class Result(Findings):
         """The voting matrix and graph."""
         from rifl.report.figures.votes import votes
 
-        return _or_fail(votes(self.target(target)), "votes between sites for this target")
+        return _or_fail(votes(self, self.target(target)), "votes between sites for this target")
 
     def plot_scores(self) -> "Drawing":
         """Generalizability scores by site and target."""

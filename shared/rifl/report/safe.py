@@ -1,5 +1,7 @@
 """Users' text stays text."""
 
+import re
+
 _HARMLESS = "\n\u00a0\u3000\u200c\u200d"  # wide spaces, and the joiners that Persian and Indic names need
 
 
@@ -8,6 +10,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in _HARMLESS else "\ufffd" for c in text)
+
+
+def file_name(study_id: str, label: str | None, name: str) -> str:
+    """For a download. Of a re-analysis's label it keeps only plain letters and digits."""
+    parts = ["reanalysis", *re.findall("[a-z0-9]+", label.lower()[:60])] if label else []
+    return "-".join([study_id, *parts, name])
 
 
 def spreadsheet_safe(cell: object) -> object:

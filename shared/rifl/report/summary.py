@@ -7,9 +7,10 @@ from rich.console import Console
 from rich.table import Column
 from rich.table import Table as Grid
 
-from rifl.report import tables, wording
+from rifl.report import tables
 from rifl.report.safe import printable
 from rifl.report.tables import Extra, Table
+from rifl.report.wording import attendance, differences, explanations, finding, names
 from rifl.results.findings import Findings
 
 WIDTH = 104
@@ -17,33 +18,31 @@ _RULED_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=
 
 
 def summary(findings: Findings, extra: Extra | None = None) -> str:
-    blocks: list[str | Table] = []
-    if len(findings.analyses) > 1:
-        blocks += [f"{findings.name}\n{wording.subtitle(findings)}", tables.analyses(findings)]
-    for one in findings.each():
-        blocks += _analysis(one, extra)
-    blocks.append(wording.protection(findings))
+    description = findings.run.study.description.replace("\t", " ") if findings.run else ""
+    blocks: list[str | Table] = [f"{findings.name}\n{names.subtitle(findings)}\n{description}".strip()]
+    if len(findings.analyses) == 1:
+        blocks += _analysis(findings, extra)
+    else:
+        blocks.append(tables.analyses(findings))
+        for one in findings.each():
+            blocks += [f"== {one.name} ==\n{names.subtitle(one)}", *_analysis(one, extra)]
+    blocks += ["\n".join(explanations.needed(findings)), attendance.protection(findings)]
     return "\n\n".join(_laid_out(block) for block in blocks if block)
 
 
 def _analysis(findings: Findings, extra: Extra | None) -> list[str | Table]:
-    blocks: list[str | Table] = [
-        f"{findings.name}\n{wording.subtitle(findings)}",
-        "\n".join(wording.opening(findings)),
-        tables.targets(findings, extra),
-        tables.legend(findings),
-        wording.TWO_INTERVALS if wording.has_two_intervals(findings) else "",
-        "\n".join(wording.without_majority(findings)),
-    ]
+    blocks: list[str | Table] = ["\n".join(finding.opening(findings))]
+    blocks += [tables.ladder(findings, first) for first in findings.targets[:1]]
+    blocks += [tables.targets(findings, extra), tables.few_sites(findings), tables.failures(findings)]
     if divided := next((target for target in findings.targets if target.groups), None):
-        blocks += [wording.about_groups(divided), tables.groups(findings, divided)]
+        blocks += [differences.about_groups(findings, divided), tables.groups(findings, divided)]
     blocks += [
-        tables.departures(findings) or wording.who_stands_apart(findings),
+        tables.departures(findings) or differences.who_stands_apart(findings),
         tables.diagnostics(findings),
-        wording.remark(findings),
+        names.words(findings).remark(findings.analyses[0]),
         tables.absences(findings),
         tables.withheld(findings),
-        "\n".join(wording.cautions(findings)),
+        "\n".join(attendance.cautions(findings)),
     ]
     return blocks
 

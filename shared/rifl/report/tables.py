@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rifl.disclosure.refusals import REASONS
-from rifl.report import wording
+from rifl.report.reading import estimated, own_interval
 from rifl.report.scale import NOTHING, Scale, count, p_value
+from rifl.report.wording import assumptions, attendance, differences, finding, names
 from rifl.results.findings import Findings
 from rifl.results.targets import Method, Target
 from rifl.text import level, listing
@@ -41,19 +41,22 @@ class Table:
 
 
 def targets(findings: Findings, extra: Extra | None = None) -> Table:
+    if attendance.nobody(findings):
+        return Table.of([])
+    unclear = any(finding.majority(target) not in ("", "clear") for target in findings.targets)
+    uneven = any(t.counts and t.counts.contributing < t.counts.roster for t in findings.targets)
     rows = []
     for target in findings.targets:
-        scale, pooled = Scale.of(findings, target), target.comparator("fixed")
-        interval = wording.STATUSES.get(target.status) or scale.span(target.interval)
-        row = {"Target": target.name}
+        scale, pooled = Scale.of(findings, target), target.comparator("fixed") or target.pool
+        row = {"Target": names.title(findings, target)}
         row |= {header: scale.number(values.get(target.name)) for header, values in (extra or {}).items()}
         row |= {
-            findings.measure.capitalize(): scale.number(target.estimate),
-            f"{wording.words(findings).interval.capitalize()} {level(findings.alpha)}": interval,
+            f"{findings.measure.capitalize()} ({level(findings.alpha)})": finding.figures(findings, target),
+            "Majority": (unclear and finding.majority(target)) or NOTHING,
             "Resampled": scale.span(target.resampled),
             "Pooled": scale.estimate(pooled.estimate, pooled) if pooled else NOTHING,
-            "Sites": count(target.counts.contributing if target.counts else None),
-            "Tipping": count(target.tipping_point),
+            "Sites": count(target.counts.contributing if target.counts and uneven else None),
+            "Tipping": assumptions.tipping(findings, target) or NOTHING,
         }
         rows.append(row)
     return Table.of(rows)
@@ -61,22 +64,79 @@ def targets(findings: Findings, extra: Extra | None = None) -> Table:
 
 def analyses(findings: Findings) -> Table:
     """Each analysis's first target."""
-    rows = []
-    for one in findings.each():
-        target = one.targets[0]
-        scale = Scale.of(one, target)
-        rows.append(
+    rows = [
+        {
+            "Analysis": one.name,
+            "First target": names.subject(one, target),
+            "Estimate (interval)": finding.figures(one, target),
+            "Majority": finding.majority(target) or NOTHING,
+            "Level": level(one.alpha),
+            "Sites": count(target.counts.contributing if target.counts else None),
+        }
+        for one in findings.each()
+        for target in one.targets[:1]
+    ]
+    return Table.of(rows, words=["First target"])
+
+
+def ladder(findings: Findings, target: Target) -> Table:
+    heading = f"{Scale.of(findings, target).measure.capitalize()} ({level(findings.alpha)})"
+    which = f", for {names.briefly(findings, [target])}" if len(findings.targets) > 1 else ""
+    steps = assumptions.ladder(findings, target)
+    return Table.of([{f"Assumption{which}": assumptions.marked(step), heading: step.text} for step in steps])
+
+
+def estimates(findings: Findings, target: Target) -> Table:
+    """The numbers of the forest plot."""
+    scale = Scale.of(findings, target)
+    heading = f"{scale.measure.capitalize()} ({level(findings.alpha)})"
+    return Table.of(
+        [
             {
-                "Analysis": one.name,
-                "First target": target.name,
-                "Measure": scale.measure,
-                "Estimate (interval)": wording.STATUSES.get(target.status)
-                or scale.estimate(target.estimate, target.interval),
-                "Level": level(one.alpha),
-                "Sites": count(target.counts.contributing if target.counts else None),
+                "Site": f"{site.name} (stands apart)"
+                if target.interval and site.plausible is False
+                else site.name,
+                heading: scale.estimate(site.estimate, own_interval(findings, site)),
+                "Weight": NOTHING if site.weight is None else f"{site.weight:.1%}",
             }
-        )
-    return Table.of(rows, words=["First target", "Measure"])
+            for site in estimated(target)
+        ]
+    )
+
+
+def few_sites(findings: Findings) -> Table:
+    """With one or two contributors, their own estimates are all that there is."""
+    rows = [
+        {
+            "Not robust": names.title(findings, target),
+            "Site": site.name,
+            f"{findings.measure.capitalize()} ({level(findings.alpha)})": Scale.of(findings, target).estimate(
+                site.estimate, own_interval(findings, site)
+            ),
+        }
+        for target in findings.targets
+        if target.status == "too_few_sites" and target.counts and target.counts.contributing < 3
+        for site in estimated(target)
+    ]
+    return Table.of(rows, words=["Site"])
+
+
+def failures(findings: Findings) -> Table:
+    """Which assumption failed for each target. The finding itself says so for the first."""
+    if all(target.status != "no_majority" for target in findings.targets[1:]):
+        return Table.of([])
+    fails = {"target": "this effect", "other_terms": "other terms only", None: NOTHING}
+    rows = [
+        {
+            "No majority for": names.title(findings, target),
+            "Fails on": fails[target.contradicted],
+            "Sites disagree on": names.terms(findings, target.terms_at_fault, 4) or NOTHING,
+            "This effect alone": Scale.of(findings, target).span(target.target_alone),
+        }
+        for target in findings.targets
+        if target.status == "no_majority"
+    ]
+    return Table.of(rows, words=["Fails on", "Sites disagree on"])
 
 
 def comparators(findings: Findings, target: Target) -> Table:
@@ -107,13 +167,12 @@ def groups(findings: Findings, target: Target) -> Table:
 
 def departures(findings: Findings) -> Table:
     """Sites that differ in the same way share a row."""
-    apart, sites = wording.apart(findings), defaultdict(list)
-    for site, terms in wording.departures(findings).items():
-        standing = "fits no majority" if site in apart else "may be chance"
-        sites[listing(terms, 6) or "no one term alone", standing].append(site)
+    sites = defaultdict(list)
+    for (site, standing), terms in differences.departures(findings).items():
+        sites[names.terms(findings, terms, 6) or "no one term alone", standing].append(site)
     rows = [
-        {"Who differs": ", ".join(names), "On": terms, "Standing": standing}
-        for (terms, standing), names in sites.items()
+        {"Who differs": ", ".join(found), "On": terms, "Standing": standing}
+        for (terms, standing), found in sites.items()
     ]
     return Table.of(rows, words=["On", "Standing"])
 
@@ -123,10 +182,10 @@ def absences(findings: Findings) -> Table:
     sites = defaultdict(list)
     for site in findings.sites:
         if site.status != "ok":
-            sites[wording.why_absent(site)].append(site.name)
+            sites[attendance.why_absent(findings, site)].append(site.name)
     rows = [
-        {"Why a site gave nothing": why, "Sites": count(len(names)), "Names": ", ".join(names)}
-        for why, names in sorted(sites.items(), key=lambda entry: -len(entry[1]))
+        {"Why a site gave nothing": why, "Sites": count(len(found)), "Names": ", ".join(found)}
+        for why, found in sorted(sites.items(), key=lambda entry: -len(entry[1]))
     ]
     return Table.of(rows, words=["Names"])
 
@@ -136,10 +195,10 @@ def withheld(findings: Findings) -> Table:
     sites = defaultdict(list)
     for site in findings.sites:
         for term, reason in site.omitted.items():
-            sites[term, REASONS[reason]].append(site.name)
+            sites[term, attendance.why_withheld(findings, reason)].append(site.name)
     rows = [
-        {"Withheld term": term, "Why": why, "At": listing(names, 12)}
-        for (term, why), names in sorted(sites.items())
+        {"Term left out": names.term(findings, term), "Why": why, "At": listing(found, 12)}
+        for (term, why), found in sorted(sites.items())
     ]
     return Table.of(rows, words=["Why", "At"])
 
@@ -150,10 +209,14 @@ def sites(findings: Findings) -> Table:
         if site.status != "ok":
             continue
         row = {"Site": f"{site.name} (target population)" if site.role == "target" else site.name}
-        counts = {"Excluded": "excluded", "Eligible": "eligible", "Missing values": "missing"}
-        for header, field in counts.items():
-            number = getattr(site.flow, field, None)
-            row[header] = "suppressed" if site.flow and number is None else count(number and max(number, 0))
+        if flow := site.flow:
+            # Noise can take a count below zero. It is then shown as none, and the row still adds up.
+            counts = {
+                "Excluded": flow.excluded and max(flow.excluded, 0),
+                "Eligible": flow.eligible and flow.eligible - min(flow.missing or 0, 0),
+                "Missing values": flow.missing and max(flow.missing, 0),
+            }
+            row |= {header: "suppressed" if n is None else count(n) for header, n in counts.items()}
         row |= {"Analysed": count(site.n), "Events": count(site.events)}
         rows.append(row | {"Proportional hazards p": p_value(site.proportional_hazards_p)})
     table = Table.of(rows)
@@ -173,15 +236,3 @@ def diagnostics(findings: Findings) -> Table:
             if site.diagnostics
         ]
     )
-
-
-def legend(findings: Findings) -> str:
-    """What the columns of the target table mean."""
-    notes = []
-    if any(target.comparators for target in findings.targets):
-        notes.append("Pooled: all sites taken as one (fixed effect).")
-    if any(target.tipping_point is not None for target in findings.targets):
-        notes.append("Tipping: the most sites that may be wrong with an effect still shown.")
-    if findings.measure.endswith("ratio") and any(t.kind == "squared_norm" for t in findings.targets):
-        notes.append("A squared norm is on the scale of the coefficients, and is not a ratio.")
-    return " ".join(notes)

@@ -82,12 +82,14 @@ class Naming:
     def level(self, covariate: Covariate, level: str) -> str:
         return self._given(covariate).levels.get(level, level)
 
-    def term(self, term: Term) -> str:
+    def term(self, term: Term, *, contrast: bool = True) -> str:
         """What its coefficient compares: "Aspirin, against none", or "Age, per 10 years"."""
         parts = [self._factor(factor) for factor in term.factors]
+        if not contrast:
+            return " by ".join(name for name, _ in parts)
         if len(parts) == 1:
             return ", ".join(parts[0])
-        return " by ".join(f"{name} ({contrast})" for name, contrast in parts)
+        return " by ".join(f"{name} ({against})" for name, against in parts)
 
     def _factor(self, factor: Factor) -> tuple[str, str]:
         covariate, given = factor.covariate, self._given(factor.covariate)

@@ -16,7 +16,7 @@ def _at_sites(analysis: Analysis, naming: Naming) -> str:
     model = analysis.model
     details = "".join(f", {detail}" for detail in _details(model, naming))
     fit = f"{model.distribution.title} of {naming.outcome} on {naming.covariates}"
-    return f"Each site fitted a {fit}{details}."
+    return f"Each contributing site fitted a {fit}{details}."
 
 
 def _details(model: Model, naming: Naming) -> Iterator[str]:

@@ -19,6 +19,11 @@ def _at_sites(analysis: Analysis, naming: Naming) -> str:
     )
 
 
+def _treatment(analysis: Analysis, _: str) -> str:
+    treatment = cast(Tate, analysis.options).treatment
+    return next(term.name for term in analysis.model.terms if term.labels == (treatment,))
+
+
 def _seen_by_peers(analysis: Analysis) -> str:
     means = f"The other sites receive the covariate means of the target site, {analysis.target_site}"
     if not is_logistic(analysis):
@@ -33,7 +38,9 @@ WORDS = Words(
     "Treatment effect in a target population",
     _at_sites,
     _seen_by_peers,
-    subject="In the target population, the average treatment effect",
+    measure="average treatment effect on",
+    whose="in the target population",
+    term_of=_treatment,
     shares=SiteShares(
         "Overlap with the target population",
         "Effective sample size after weighting, as a share of the site's patients",

@@ -2,9 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist, median
+from statistics import median
 
-from rifl.report import wording
 from rifl.report.drawing import Drawing
 from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, legend, row_height, shortened
 from rifl.report.marks import (
@@ -24,17 +23,19 @@ from rifl.report.marks import (
     box,
     line,
 )
+from rifl.report.reading import estimated, headline, own_interval
 from rifl.report.scale import Scale
+from rifl.report.wording import finding, names
 from rifl.results.findings import Findings
-from rifl.results.targets import Interval, Standing, Target
+from rifl.results.targets import Interval, Target
 from rifl.text import level
 
-_TOP = 30.0
-_MARGIN = 8.0
+TOP = 30.0
+MARGIN = 8.0
 
 
-@dataclass(frozen=True)
-class _Row:
+@dataclass(slots=True)
+class Row:
     name: str
     interval: Interval
     estimate: float | None
@@ -59,12 +60,6 @@ class _Row:
         return marks
 
 
-def estimated(target: Target) -> list[Standing]:
-    """The sites that have an estimate, lowest first."""
-    sites = (site for site in target.sites if site.estimate is not None and site.se is not None)
-    return sorted(sites, key=lambda site: site.estimate or 0)
-
-
 def forest(findings: Findings, target: Target, rows: slice = EVERY_ROW) -> Drawing | None:
     """`rows` picks one page of many sites; pages share their axis, and the last has the intervals."""
     scale, every_site, totals = (
@@ -76,34 +71,35 @@ def forest(findings: Findings, target: Target, rows: slice = EVERY_ROW) -> Drawi
         return None
     sites = every_site[rows]
     shown = sites + (totals if sites[-1:] == every_site[-1:] else [])
-    names = column_width([f"{target.name}  ", *(f"{row.name}  " for row in every_row)])
+    title, lead = names.title(findings, target), headline(target)
+    left = column_width([f"{row.name}  " for row in every_row])
     heading = f"{scale.measure.capitalize()} ({level(findings.alpha)})"
-    numbers = column_width([heading, *(scale.estimate(row.estimate, row.interval) for row in every_row)])
-    axis = Axis.around(_extent(every_site, totals, target), names + 22, WIDTH - numbers - 28, scale.is_ratio)
-    step = row_height([row.name for row in sites], names, 20 if len(every_site) <= 30 else 16)
-    middles = [_TOP + step * (index + 0.5) for index in range(len(sites))]
-    divide = _TOP + step * len(sites) + 4
+    texts = [scale.estimate(row.estimate, row.interval) for row in shown]
+    unseen = [scale.estimate(row.estimate, row.interval) for row in every_row] if shown != every_row else []
+    numbers = column_width([heading, *texts, *unseen])
+    axis = Axis.around(_extent(every_site, totals, scale), left + 22, WIDTH - numbers - 28, scale.is_ratio)
+    step = row_height([row.name for row in sites], left, 20 if len(every_site) <= 30 else 16)
+    middles = [TOP + step * (index + 0.5) for index in range(len(sites))]
+    divide = TOP + step * len(sites) + 4
     middles += [divide + 22 * (index + 0.7) for index in range(len(shown) - len(sites))]
     bottom = middles[-1] + 16
 
-    drawing = Drawing(f"Forest plot for {target.name}", bottom + 68)
-    if target.interval:
-        drawing.add(box(axis(target.interval.lower), _TOP, axis(target.interval.upper), bottom, PALE_BLUE))
-    _frame(drawing, axis, bottom, scale, shortened(target.name, 420), heading)
+    drawing = Drawing(f"Forest plot for {title}", bottom + 68)
+    if lead:
+        drawing.add(box(axis(lead.lower), TOP, axis(lead.upper), bottom, PALE_BLUE))
+    frame(drawing, axis, bottom, scale, title, heading, names.quantity(findings, target))
     if sites and len(shown) > len(sites):
-        drawing.add(line(_MARGIN, divide, WIDTH - _MARGIN, divide, RULE))
-    for row, y in zip(shown, middles, strict=True):
+        drawing.add(line(MARGIN, divide, WIDTH - MARGIN, divide, RULE))
+    for row, y, text in zip(shown, middles, texts, strict=True):
         color, bold = VERMILION if row.color == VERMILION else INK, row.color == BLUE
-        drawing.add(*label(_MARGIN, y, row.name, names, color, bold), *row.marks(axis, y))
-        drawing.add(
-            Text(WIDTH - _MARGIN, y, scale.estimate(row.estimate, row.interval), "end", color, bold=bold)
-        )
-    if target.interval:
-        drawing.add(*legend(_MARGIN, bottom + 56, [(PALE_BLUE, wording.interval_name(findings))]))
+        drawing.add(*label(MARGIN, y, row.name, left, color, bold), *row.marks(axis, y))
+        drawing.add(Text(WIDTH - MARGIN, y, text, "end", color, bold=bold))
+    if lead:
+        drawing.add(*legend(MARGIN, bottom + 56, [(PALE_BLUE, names.interval_in_full(findings, target))]))
     if any(row.color == VERMILION for row in sites):
-        meaning = "stands apart" + ", on this term or another" * bool(target.screened_on)
-        drawing.add(Dot(290, bottom + 56, 3.5, VERMILION, hollow=True))
-        drawing.add(Text(300, bottom + 56, meaning, color=GREY, size=11))
+        meaning = "stands apart, on this term or another" if target.screened_on else "stands apart"
+        drawing.add(Dot(360, bottom + 56, 3.5, VERMILION, hollow=True))
+        drawing.add(Text(370, bottom + 56, meaning, color=GREY, size=11))
     return drawing
 
 
@@ -114,77 +110,77 @@ def targets(findings: Findings, rows: slice = EVERY_ROW) -> Drawing:
     )
     scale = Scale.of(findings, plotted[0])
     totals = {target.name: _totals(findings, target) for target in plotted}
-    texts = {
-        target.name: wording.STATUSES.get(target.status)
-        or Scale.of(findings, target).estimate(target.estimate, target.interval)
-        for target in findings.targets
-    }
+    titles = {target.name: names.title(findings, target) for target in findings.targets}
+    texts = {target.name: finding.figures(findings, target) for target in findings.targets}
     heading = f"{scale.measure.capitalize()} ({level(findings.alpha)})"
-    names, numbers = column_width(["Target ", *texts]), column_width([heading, *texts.values()])
+    left, numbers = column_width(["Target ", *titles.values()]), column_width([heading, *texts.values()])
     every_row = [row for found in totals.values() for row in found]
-    axis = Axis.around(_extent([], every_row, plotted[0]), names + 22, WIDTH - numbers - 28, scale.is_ratio)
+    axis = Axis.around(_extent([], every_row, scale), left + 22, WIDTH - numbers - 28, scale.is_ratio)
     shown, step = findings.targets[rows], 32
-    bottom = _TOP + step * len(shown) + 2
+    bottom = TOP + step * len(shown) + 2
+    kinds = {row.name for row in every_row if row.color == BLUE}
 
     drawing = Drawing("Intervals for every target", bottom + 68)
-    _frame(drawing, axis, bottom, scale, "Target", heading)
+    frame(drawing, axis, bottom, scale, "Target", heading, names.quantity(findings, plotted[0]))
     for index, target in enumerate(shown):
-        y = _TOP + step * (index + 0.5)
-        drawing.add(
-            *label(_MARGIN, y, target.name, names), Text(WIDTH - _MARGIN, y, texts[target.name], "end")
-        )
+        y = TOP + step * (index + 0.5)
+        drawing.add(*label(MARGIN, y, titles[target.name], left))
+        drawing.add(Text(WIDTH - MARGIN, y - 4, texts[target.name], "end"))
+        if (majority := finding.majority(target)) not in ("", "clear"):
+            drawing.add(Text(WIDTH - MARGIN, y + 9, f"majority: {majority}", "end", GREY, 11))
         for row in totals.get(target.name, ()):
-            left, right = axis(row.interval.lower), axis(row.interval.upper)
+            start, end = axis(row.interval.lower), axis(row.interval.upper)
             below = y + (4 if row.color == ORANGE else 9)
-            thin = [line(left, below, max(right, left + 1), below, row.color, 2.5)]
+            thin = [line(start, below, max(end, start + 1), below, row.color, 2.5)]
             drawing.add(*(row.marks(axis, y - 4) if row.color == BLUE else thin))
-    drawing.add(*legend(_MARGIN, bottom + 56, {row.color: row.name for row in every_row}.items()))
+    key = {row.color: row.name for row in every_row} | ({BLUE: "The finding"} if len(kinds) > 1 else {})
+    drawing.add(*legend(MARGIN, bottom + 56, key.items()))
     return drawing
 
 
-def _frame(drawing: Drawing, axis: Axis, bottom: float, scale: Scale, left: str, right: str) -> None:
-    axis.draw_across(drawing, _TOP, bottom, scale.measure.capitalize())
+def frame(
+    drawing: Drawing, axis: Axis, bottom: float, scale: Scale, left: str, right: str, quantity: str
+) -> None:
+    axis.draw_across(drawing, TOP, bottom, shortened(names.capital(quantity), 520))
     drawing.add(
-        Text(_MARGIN, 14, left, bold=True),
-        Text(WIDTH - _MARGIN, 14, right, "end", bold=True),
-        line(_MARGIN, _TOP - 2, WIDTH - _MARGIN, _TOP - 2, GREY),
-        Lines([[(axis(scale.null), _TOP), (axis(scale.null), bottom)]], INK, dashed=True),
+        Text(MARGIN, 14, shortened(left, 520), bold=True),
+        Text(WIDTH - MARGIN, 14, right, "end", bold=True),
+        line(MARGIN, TOP - 2, WIDTH - MARGIN, TOP - 2, GREY),
     )
+    if scale.null is not None:
+        drawing.add(Lines([[(axis(scale.null), TOP), (axis(scale.null), bottom)]], INK, dashed=True))
 
 
-def _site_rows(findings: Findings, target: Target) -> list[_Row]:
-    z = NormalDist().inv_cdf(1 - findings.alpha / 2)
+def _site_rows(findings: Findings, target: Target) -> list[Row]:
     sites = estimated(target)
     heaviest = max((site.weight or 0 for site in sites), default=0) or 1
-    rows = []
-    for site in sites:
-        assert site.estimate is not None and site.se is not None
-        interval = Interval(lower=site.estimate - z * site.se, upper=site.estimate + z * site.se)
-        color = VERMILION if target.interval and site.plausible is False else INK
-        rows.append(
-            _Row(
-                site.name, interval, site.estimate, color, 2 + 2.5 * math.sqrt((site.weight or 0) / heaviest)
-            )
+    return [
+        Row(
+            site.name,
+            own_interval(findings, site),
+            site.estimate,
+            VERMILION if target.interval and site.plausible is False else INK,
+            2 + 2.5 * math.sqrt((site.weight or 0) / heaviest),
         )
-    return rows
+        for site in sites
+    ]
 
 
-def _totals(findings: Findings, target: Target) -> list[_Row]:
+def _totals(findings: Findings, target: Target) -> list[Row]:
     rows = []
-    if target.interval:
-        name = wording.words(findings).interval.capitalize()
-        rows.append(_Row(name, target.interval, target.estimate, BLUE))
+    if lead := headline(target):
+        rows.append(Row(names.interval(findings, target).capitalize(), lead, lead.estimate, BLUE))
     if target.resampled:
-        rows.append(_Row("Resampled", target.resampled, None, ORANGE))
-    if pooled := target.comparator("fixed"):
-        rows.append(_Row("Pooled", pooled, pooled.estimate, GREY))
+        rows.append(Row("Resampled", target.resampled, None, ORANGE))
+    if pooled := target.comparator("fixed") or target.pool:
+        rows.append(Row("Pooled, not robust" if target.pool else "Pooled", pooled, pooled.estimate, GREY))
     return rows
 
 
-def _extent(sites: list[_Row], totals: list[_Row], target: Target) -> list[float]:
+def _extent(sites: list[Row], totals: list[Row], scale: Scale) -> list[float]:
     """Every estimate and every total; only the least precise sites' intervals may run off the axis."""
     widths = [row.interval.upper - row.interval.lower for row in sites]
     widest = 3 * median(widths or [0])
     whole = totals + [row for row, width in zip(sites, widths, strict=True) if width <= widest]
     ends = (end for row in whole for end in (row.interval.lower, row.interval.upper))
-    return [target.null, *ends, *(row.estimate for row in sites if row.estimate is not None)]
+    return scale.with_null([*ends, *(row.estimate for row in sites if row.estimate is not None)])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from unicodedata import east_asian_width
 
 from rifl.report.drawing import Drawing
@@ -26,7 +26,7 @@ class Axis:
 
     @classmethod
     def around(cls, values: Iterable[float], start: float, end: float, is_ratio: bool = False) -> "Axis":
-        low, *_, high = sorted([*values] * 2)
+        low, *_, high = sorted([*values] * 2 or [0, 0])
         margin = 0.05 * (high - low) or 1
         return cls(low - margin, high + margin, start, end, is_ratio)
 
@@ -77,6 +77,7 @@ def _ratio_ladder(low: float, high: float, least: float) -> list[float]:
     return [ratio for ratio in ratios if low <= math.log(ratio) <= high]
 
 
+@lru_cache(maxsize=4096)
 def width_of(text: str, size: float = FONT_SIZE) -> float:
     """An estimate that errs wide, since the reader's browser chooses the font."""
     return size * sum(map(_ems, text))

@@ -6,6 +6,7 @@ from rifl.report.drawing import Drawing
 from rifl.report.figures.layout import EVERY_ROW, column_width, legend, shortened
 from rifl.report.figures.votes import grid, runs
 from rifl.report.marks import INK, WHITE, WIDTH, Anchor, Lines, Point, Text
+from rifl.report.wording.names import title
 from rifl.results.findings import Findings
 
 MOST_TARGETS = 40
@@ -27,7 +28,8 @@ def scores(findings: Findings, rows: slice = EVERY_ROW) -> Drawing | None:
     if not (by_site := scored(findings)):
         return None
     sites, targets = list(by_site)[rows], [target.name for target in findings.targets[:MOST_TARGETS]]
-    names, headings = column_width(by_site, size=11), column_width(targets, 150, 11)
+    titles = [title(findings, target, contrast=False) for target in findings.targets[:MOST_TARGETS]]
+    names, headings = column_width(by_site, size=11), column_width(titles, 150, 11)
     left, step = names + 18, 19 if len(by_site) <= 30 else 15
     cell = min((WIDTH - left - 8) / len(targets), max(64, headings + 10))
     upright = headings + 8 > cell
@@ -35,7 +37,7 @@ def scores(findings: Findings, rows: slice = EVERY_ROW) -> Drawing | None:
     bottom = top + step * len(sites)
 
     drawing = Drawing("Generalizability scores by site and target", bottom + 34)
-    for column, name in enumerate(targets):
+    for column, name in enumerate(titles):
         x, text = left + cell * (column + 0.5), shortened(name, headings, 11)
         anchor: Anchor = "start" if upright else "middle"
         drawing.add(

@@ -3,7 +3,7 @@
 from rifl.report.drawing import Drawing
 from rifl.report.figures.layout import EVERY_ROW, Axis, column_width, label, row_height
 from rifl.report.marks import BLUE, WIDTH, Text, box
-from rifl.report.wording import words
+from rifl.report.wording.names import words
 from rifl.results.findings import Findings
 
 

@@ -6,20 +6,22 @@ from itertools import combinations, groupby
 from typing import TypeVar
 
 from rifl.report.drawing import Drawing
-from rifl.report.figures.forest import estimated
 from rifl.report.figures.layout import column_width, legend, round_numbers, shortened
 from rifl.report.marks import BLUE, GREY, INK, WHITE, WIDTH, Dot, Lines, Point, Text, box
+from rifl.report.reading import estimated
+from rifl.report.wording.names import title
+from rifl.results.findings import Findings
 from rifl.results.targets import Target
 
 MOST_IN_GRAPH = 30
-_MOST_NAMED = 60
+MOST_NAMED = 60
 _AGREE, _DISAGREE = "#5ba3cf", "#fbe6c8"
 _TOP = 24.0
 
 T = TypeVar("T")
 
 
-def votes(target: Target) -> Drawing | None:
+def votes(findings: Findings, target: Target) -> Drawing | None:
     """Sites are numbered from the lowest estimate, as they are listed in the forest plot."""
     if target.pairs is None or not target.pairs.sites:
         return None
@@ -29,13 +31,13 @@ def votes(target: Target) -> Drawing | None:
     matrix = [[target.pairs.votes[row][column] == "1" for column in order] for row in order]
     in_clique = [name in target.pairs.clique for name in names]
     size, with_graph = len(names), len(names) <= MOST_IN_GRAPH
-    margin = column_width(names, 170 if with_graph else 130, 11) if size <= _MOST_NAMED else 0
+    margin = column_width(names, 170 if with_graph else 130, 11) if size <= MOST_NAMED else 0
     left = margin + 38
-    cell = min(WIDTH - 290 * with_graph - left - 16, 600, 100 + 20 * size) / size
+    cell = min(WIDTH - (290 if with_graph else 0) - left - 16, 600, 100 + 20 * size) / size
     side = cell * size
-    height = _TOP + max(side, 250 * with_graph) + 34
+    height = _TOP + max(side, 250 if with_graph else 0) + 34
 
-    drawing = Drawing(f"Votes between sites for {target.name}", height)
+    drawing = Drawing(f"Votes between sites for {title(findings, target)}", height)
     agreeing = [
         [(left + cell * start, _TOP + cell * (row + 0.5)), (left + cell * end, _TOP + cell * (row + 0.5))]
         for row, cells in enumerate(matrix)
@@ -44,7 +46,7 @@ def votes(target: Target) -> Drawing | None:
     ]
     drawing.add(box(left, _TOP, left + side, _TOP + side, _DISAGREE), Lines(agreeing, _AGREE, cell + 0.1))
     numbers = [round(number) for number in round_numbers(0.5, size + 0.4, min(size - 0.1, side / 14))]
-    if size <= _MOST_NAMED:
+    if size <= MOST_NAMED:
         drawing.add(grid(left, _TOP, cell, cell, size, size))
         for row, name in enumerate(names):
             y, font = _TOP + cell * (row + 0.5), min(11, round(cell))

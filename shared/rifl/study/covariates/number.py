@@ -10,6 +10,8 @@ from rifl.study.covariates.covariate import Covariate
 from rifl.study.parts import Range
 from rifl.study.variables import Columns, Transformed
 
+_PLURALS = {"units", "points", "years", "months", "weeks", "days", "hours", "minutes"}
+
 
 class Number(Covariate, Transformed):
     KIND = "number"
@@ -32,7 +34,10 @@ class Number(Covariate, Transformed):
         return (self.label,)
 
     def contrast(self, unit: str | None, levels: Mapping[str, str]) -> str:
-        return f"per {unit or 'unit'}" if self.scale == 1 else f"per {self.scale:g} {unit or 'units'}"
+        unit = unit or "units"
+        if self.scale != 1:
+            return f"per {self.scale:g} {unit}"
+        return f"per {unit[:-1] if unit in _PLURALS else unit}"
 
     @property
     def definition(self) -> dict[str, Any]:

@@ -1,0 +1,109 @@
+"""What things are called: in the study's own words where it has them."""
+
+from datetime import date
+
+from rifl.analyses.kind import Words
+from rifl.analyses.table import words_of
+from rifl.report.reading import headline
+from rifl.results.findings import Findings
+from rifl.results.targets import Target
+from rifl.study.labels import Naming
+from rifl.text import level, listing, plural
+
+_UNNAMED = "effect"  # the one term of summaries that name none
+
+
+def words(findings: Findings) -> Words:
+    return words_of(findings.analyses[0].analysis)
+
+
+def naming(findings: Findings) -> Naming | None:
+    planned = findings.planned
+    return Naming(planned.model, findings.run.study.labels) if planned and findings.run else None
+
+
+def term(findings: Findings, name: str, *, contrast: bool = False) -> str:
+    """A term, or a target that stands for one. Any other name stays as it is."""
+    planned, named = findings.planned, naming(findings)
+    if planned is None or named is None:
+        return name
+    model, own = planned.model, words(findings).term_of(planned, name)
+    if own not in model.term_names:
+        return name
+    return named.term(model.terms[model.term_names.index(own)], contrast=contrast)
+
+
+def title(findings: Findings, target: Target, *, contrast: bool = True) -> str:
+    return term(findings, target.name, contrast=contrast) if target.kind == "coefficient" else target.name
+
+
+def briefly(findings: Findings, targets: list[Target], most: int = 8) -> str:
+    return _listed([title(findings, target, contrast=False) for target in targets], most)
+
+
+def terms(findings: Findings, names: list[str] | tuple[str, ...], most: int = 8) -> str:
+    return _listed([term(findings, name) for name in names], most)
+
+
+def _listed(names: list[str], most: int) -> str:
+    return listing([f'"{name}"' if ", " in name or " and " in name else name for name in names], most)
+
+
+def quantity(findings: Findings, target: Target) -> str:
+    """As in "hazard ratio for death"."""
+    measure = "squared norm" if target.kind == "squared_norm" else findings.measure
+    if (named := naming(findings)) is None:
+        return measure
+    link = "in" if measure == "difference" else "for"
+    return f"{words(findings).measure or f'{measure} {link}'} {named.outcome}"
+
+
+def subject(findings: Findings, target: Target) -> str:
+    """As in "Aspirin, against none: hazard ratio for death"."""
+    what = f"{quantity(findings, target)} {words(findings).whose}".strip()
+    if target.name == _UNNAMED and findings.run is None:
+        return capital(what)
+    return f"{title(findings, target)}: {what}"
+
+
+def interval(findings: Findings, target: Target) -> str:
+    """Which interval the target leads with."""
+    lead = headline(target)
+    if lead is None or lead.basis == "guaranteed":
+        return words(findings).interval
+    return "middle" if lead.basis == "middle" else "guaranteed-and-middle"
+
+
+def interval_in_full(findings: Findings, target: Target) -> str:
+    name = f"{level(findings.alpha)} {interval(findings, target)} interval"
+    return f"simultaneous {name}" if findings.simultaneous else name
+
+
+def capital(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves a label's own capitals."""
+    return text[:1].upper() + text[1:]
+
+
+def day(when: date) -> str:
+    return f"{when.day} {when:%B %Y}"
+
+
+def subtitle(findings: Findings) -> str:
+    several = len(findings.analyses) > 1
+    parts = [f"{len(findings.analyses)} analyses" if several else words(findings).title]
+    if findings.run and findings.run.label:
+        parts.append(f'Re-analysis "{findings.run.label}", with assumptions changed after the study ran')
+    if findings.only_site:
+        parts.append(f"The copy for {findings.only_site}, which leaves out the other sites")
+    elif several:
+        used_once = {site.name for one in findings.analyses for site in one.sites if site.status == "ok"}
+        parts.append(f"{len(used_once)} of {plural(len(findings.sites), 'site')} contributed to one or more")
+    else:
+        sources = [site for site in findings.sites if site.role == "source"]
+        used = [site for site in sources if site.status == "ok"]
+        patients = sum(site.n or 0 for site in used)
+        parts.append(
+            f"{len(used)} of {plural(len(sources), 'site')} contributed"
+            + (f", with {plural(patients, 'patient')}" if patients else "")
+        )
+    return ". ".join(parts) + "."
