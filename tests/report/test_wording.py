@@ -52,7 +52,7 @@ def test_the_tipping_point_never_passes_for_the_finding():
 
 def test_a_finding_that_needs_every_site_says_so():
     result = rifl.combine([0.7] * 9, std_errors=[1] * 9, n=[100] * 9, scale="difference", majority=9)
-    assert "only if all 9 sites agree. In patients: it does so only if every site agrees." in prose(result)
+    assert "only if all 9 sites agree. In patients: it does so if sites with under 10%" in prose(result)
 
 
 def test_small_sites_are_blamed_for_a_long_interval():
