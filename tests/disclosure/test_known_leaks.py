@@ -129,42 +129,43 @@ def test_weights_that_are_one_for_all_but_one(analyst):
 
 
 def scored():
-    """A score of 0 or 1, and 2 for one patient or two."""
+    """A score of 0 to 5, which is 3 for only one patient or two."""
     tables = [hospital(seed) for seed in SEEDS]
-    return [
-        t | {"risk score": np.append([2, 1 + coin], t["diabetes"][2:])}
-        for t, coin in zip(tables, COINS, strict=True)
-    ]
+    for seed, (table, coin) in enumerate(zip(tables, COINS, strict=True)):
+        table["risk score"] = np.random.default_rng(seed).choice([0, 1, 2, 4, 5], 200)
+        table["risk score"][: 1 + coin] = 3
+    return tables
 
 
-def total(answer):
-    return answer["n"] * answer["baseline"][0]["mean"]
+def test_a_rare_score_under_three_transforms(analyst):
+    scores, transforms = np.arange(6), (None, "log1p", "sqrt")
+    powers = [scores**0, *(f**k for f in (scores, np.log1p(scores), np.sqrt(scores)) for k in (1, 2))]
+    answers = (analyst.ask(scored(), model({"column": "risk score", "transform": t})) for t in transforms)
 
+    def threes(*answers):
+        """Each mean and SD is one linear equation in the six counts."""
+        sums = [n := answers[0]["n"]]
+        for row in (answer["baseline"][0] for answer in answers):
+            sums += [n * row["mean"], (n - 1) * row["sd"] ** 2 + n * row["mean"] ** 2]
+        return np.linalg.lstsq(powers, sums)[0][3]
 
-@pytest.mark.parametrize("transform", ["log1p", "sqrt"])
-def test_a_rare_score_under_two_transforms(analyst, transform):
-    one, two = getattr(np, transform)([1, 2])
-    raw, bent = (
-        analyst.ask(scored(), model({"column": "risk score", "transform": t})) for t in (None, transform)
-    )
-    twos = [(total(b) - one * total(a)) / (two - 2 * one) for a, b in zip(raw, bent, strict=True)]
-    assert right([count > 1.5 for count in twos]) < MOST_RIGHT
+    assert right([count > 1.5 for count in map(threes, *answers)]) < MOST_RIGHT
 
 
 def test_a_rare_score_under_two_spellings(analyst):
-    twice = model({"column": "risk score"}, {"column": "risk  score", "transform": "sqrt"}, "age")
+    twice = model({"column": "risk score", "cuts": [3]}, {"column": "risk  score", "cuts": [4]}, "age")
 
-    def twos(answer):
-        sums = {row["covariate"]: answer["n"] * row["mean"] for row in answer["baseline"]}
-        return (sums["risk score"] - sums.get("sqrt(risk  score)", np.nan)) / (2 - 2**0.5)
+    def threes(answer):
+        levels = {name: count for row in answer["baseline"] for name, count in row["levels"].items()}
+        return levels[">=3"] - levels.get(">=4", np.nan)
 
-    assert right([twos(answer) > 1.5 for answer in analyst.ask(scored(), twice)]) < MOST_RIGHT
+    assert right([threes(answer) > 1.5 for answer in analyst.ask(scored(), twice)]) < MOST_RIGHT
 
 
 def test_the_covariance_of_a_category_with_a_rare_level(analyst):
     tables = [hospital(seed) for seed in SEEDS]
     for table, coin in zip(tables, COINS, strict=True):
-        table["stage"] = np.append([2, 2, 2], table["drug"][3:])
+        table["stage"] = np.append([2, 2, 2], 1 - table["drug"][3:])
         table["died"][:3] = coin
     answers = analyst.ask(tables, model({"column": "stage", "levels": ["0", "1", "2"]}, estimator="ml"))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rifl import limits
 from rifl.arrays import Bools, Column, Floats
-from rifl.disclosure.dominance import dominated, rests_on_few, squared_deviations
+from rifl.disclosure.dominance import rests_on_few, squared_deviations
 from rifl.disclosure.isolation import SCREENING_ROWS, isolating_terms
 from rifl.disclosure.minimums import Minimums, patients
 from rifl.disclosure.noise import BLUR, Noise
@@ -25,7 +25,7 @@ from rifl.models.sample import Sample, upper_of_two
 from rifl.study.covariates.covariate import Term
 
 DECIDING_SHARE = (0.75, 0.85)  # of a term's information, held by two patients; blurred
-SMALL_SHARE = 0.002  # of a variance, moved by one patient
+SMALL_SHARE = 0.05  # of a variance, moved by one patient
 
 
 def screen_terms(
@@ -79,9 +79,15 @@ def decided_by_few(fit: Fit, columns: Sequence[int], influence: Influence, noise
     by_patient = fit.diagnostics.patients
     if by_patient.rows >= LARGE_SAMPLE and influence.covariance < SMALL_SHARE:  # spare it a second pass
         return []
-    moves = fit.diagnostics.row_influence(np.eye(len(fit.coef))[list(columns)])(slice(None))
-    shares = np.array([by_patient.sums(moves.information * move**2) for move in moves.possible])
-    return list(compress(columns, dominated(shares, noise.about("information").between(*DECIDING_SHARE))))
+    row_influence = fit.diagnostics.row_influence(np.eye(len(fit.coef))[list(columns)])
+    total, top_two = np.zeros(len(columns)), np.zeros((len(columns), 2))
+    for batch in by_patient.batches():
+        moves = row_influence(batch.rows)
+        shares = batch.sum(moves.information * moves.possible**2)
+        total += shares.sum(axis=1)
+        top_two = np.partition(np.hstack([top_two, shares]), -2)[:, -2:]
+    most = total * noise.about("information").between(*DECIDING_SHARE)
+    return list(compress(columns, top_two.sum(axis=1) > most))
 
 
 def unmeasured(
