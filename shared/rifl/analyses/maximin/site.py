@@ -17,7 +17,7 @@ from rifl.analyses.maximin.noise import protect_population
 from rifl.analyses.maximin.rounds import has_lasso, is_population_round, options_of, pool_parts
 from rifl.arrays import Floats
 from rifl.disclosure.dominance import require_spread
-from rifl.disclosure.estimates import protect_terms
+from rifl.disclosure.estimates import protect
 from rifl.disclosure.isolation import isolating_terms
 from rifl.disclosure.minimums import require_size
 from rifl.disclosure.noise import Noise
@@ -70,9 +70,11 @@ def _fit_least_squares(request: SiteRound, sample: Sample) -> Release:
     fitted = family.fit(sample, variance="robust")
     if not fitted.estimable.all():
         raise FitError("collinear", "Maximin needs every term, and some duplicate one another.")
-    slopes, cov = protect_terms(fitted, range(len(terms)), noise.about("slopes"))
-    loadings, intercept = analysis.loadings(), fitted.intercept
-    if not protection.exact:  # the one that suits the released slopes
+    loadings, intercept, slopes, cov = analysis.loadings(), fitted.intercept, fitted.coef, fitted.cov
+    if not protection.exact:
+        # With every term released, many squares shape the sandwich. So cover them all, not the largest alone.
+        influence = fitted.influence(np.eye(len(terms)))._replace(largest_square=None)
+        slopes, cov = protect(slopes, cov, influence, noise.about("slopes"))
         residuals = sample.y - sample.x @ slopes
         intercept = residuals.mean() + mean_noise(residuals, noise.about("intercept"))
     errors = np.sqrt(np.sum(loadings @ cov * loadings, axis=1))
