@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
 from rifl.arrays import Bools, Floats
 from rifl.errors import FitError
@@ -133,17 +133,18 @@ def augment(
     terms = weights * residuals / chance
 
     # Each fitted nuisance model adds a term to the influence function.
-    h = _project(design, weights, terms @ design)
-    j = _project(q, propensity * (1 - propensity), terms * (1 - chance) * np.where(treated, 1, -1) @ q)
+    inverse = _inverse(design, weights)
+    h = inverse @ (terms @ design)
+    j = _inverse(q, propensity * (1 - propensity)) @ (terms * (1 - chance) * np.where(treated, 1, -1) @ q)
     influence = terms - weights * (design @ h) - (treated - propensity) * (q @ j)
     leverage, refit = np.zeros((2, n))  # `refit` is a residual's weight through its arm's model
     arm_weights = np.array([treated, ~treated]) * weights / chance
     for arm, gradient, arm_weight in zip((treated, ~treated), target_gradients, arm_weights, strict=True):
-        k = _project(design, arm * slope, n * gradient - arm_weight * slope @ design)
+        arm_inverse = _inverse(design, arm * slope)
+        k = arm_inverse @ (n * gradient - arm_weight * slope @ design)
         refit += arm * (design @ k)
-        leverage += _leverage(design, arm * slope, _inverse(design, arm * slope))
+        leverage += _leverage(design, arm * slope, arm_inverse)
     influence += refit * residuals
-    inverse = _inverse(design, weights)
     adjusted = influence / np.sqrt(1 - leverage) / (1 - _leverage(design, weights, inverse))
     largest = largest_residuals(y, fitted, logistic=gradients is not None)
 
@@ -176,7 +177,7 @@ def _balance(z: Floats) -> Floats:
         if objective < 0:  # no weights with that mean exist: their entropy would be negative
             break
         move = z @ np.linalg.lstsq((z.T * shares) @ z - np.outer(mean, mean), mean, rcond=1e-13)[0]
-        while (lower := logsumexp(logs - move)) > objective + 1e-12:
+        while (lower := _log_sum_exp(logs - move)) > objective + 1e-12:
             move /= 2
         logs, objective = logs - move, lower
     raise FitError("no_overlap", "No weighting of this site's patients matches the target's means.")
@@ -193,8 +194,10 @@ def _regress(x: Floats, y: Floats, family: str, estimator: Estimator) -> Floats:
     return np.concatenate([[fitted.intercept], fitted.coef])
 
 
-def _project(design: Floats, weights: Floats, total: Floats) -> Floats:
-    return np.asarray(np.linalg.lstsq((design.T * weights) @ design, total, rcond=1e-13)[0])
+def _log_sum_exp(logs: Floats) -> float:
+    """SciPy's checks take longer than the sum at a site of ordinary size."""
+    largest = logs.max()
+    return float(largest + np.log(np.exp(logs - largest).sum()))
 
 
 def _inverse(design: Floats, weights: Floats) -> Floats:
