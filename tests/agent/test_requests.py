@@ -67,7 +67,7 @@ def site(tmp_path):
 
 @pytest.fixture
 def highdim(site):
-    played = Played(site, analysis="highdim", model=MODEL)
+    played = Played(site, analysis="highdim", agree_on="model", model=MODEL)
     played.own = played.ask(1).unverified(Answer).note
     return played
 
