@@ -32,7 +32,7 @@ def test_the_walkthrough_runs_as_written(tmp_path):
     screen = command(
         "bash", "-euo", "pipefail", "-c", f"{stop}\n{script}", cwd=tmp_path, env=environment
     ).stdout
-    assert screen.count("CRP, per SD: hazard ratio for death") >= 2  # the analyst's, and North's
+    assert screen.count("CRP, per unit: hazard ratio for died") >= 2  # the analyst's, and North's
     assert "North" in (tmp_path / "report.html").read_text("utf-8")
 
 

@@ -26,6 +26,7 @@ POLICY = f"default-src 'none'; style-src 'sha256-{b64encode(sha256(STYLE.encode(
 
 _PAGE_HEIGHT = 1000  # pixels of a figure that print on one sheet
 _MOST_DETAILED = 24
+_MOST_SCORED = 40  # sites, the lowest first; the rest would be sheets of one colour
 _FOREST_ROWS = 1000  # over all targets, which keeps a large consortium's report small
 
 
@@ -45,6 +46,7 @@ templates = Environment(
 for _module in (attendance, differences, explanations, finding, methods, names, patients, reading, tables):
     templates.globals[_module.__name__.rpartition(".")[2]] = _module
 templates.globals["p_is"] = p_is
+templates.filters["zip"] = zip
 templates.filters["svg"] = lambda drawing: Markup(drawing.to_svg())
 
 
@@ -75,6 +77,7 @@ def sections(findings: Findings, digest: str | None, extra: Extra | None = None)
         "extra": extra,
         "parts": [_part(one, len(each)) for one in each],
         "most_scored": scores.MOST_TARGETS,
+        "most_sites_scored": _MOST_SCORED,
         "most_in_graph": votes.MOST_IN_GRAPH,
     }
 
@@ -92,7 +95,7 @@ def _part(findings: Findings, among: int) -> dict[str, Any]:
         if comparable
         else [],
         "details": [_detail(findings, target) for target in detailed],
-        "scores": _sheets(lambda rows: scores.scores(findings, rows), len(scores.scored(findings))),
+        "scores": scores.scores(findings, slice(_MOST_SCORED)),
         "shares": _sheets(lambda rows: shares.shares(findings, rows), len(shares.measured(findings))),
     }
 
