@@ -12,6 +12,7 @@ from rifl.results.findings import SiteCopy
 from rifl.verification import verify
 from rifl.wire import keys
 from rifl.wire.messages import Inbox, Plan, Receipt, Task
+from rifl_server.service import lifecycle
 from rifl_server.store.tables import studies
 from tests.server.support import Site, make_study, make_summary, unique, until
 
@@ -194,6 +195,17 @@ def test_creation_is_idempotent(hub):
     assert first != second == hub.client.create_study(study, key=key).id
     with pytest.raises(RefusedError, match="another study"):
         hub.client.create_study(study.model_copy(update={"alpha": 0.1}), key=key)
+
+
+def test_a_key_from_the_first_release_still_finds_its_study(on_sqlite, monkeypatch):
+    """That release froze `agree_on = "model"` where a file said nothing."""
+    client, study, key = on_sqlite.client, make_study(on_sqlite.sites(3)), unique("key")
+    first = client.create_study(study.model_copy(update={"agree_on": "model"}), key=key)
+    with pytest.raises(RefusedError, match="another study"):
+        client.create_study(study, key=key)
+    as_format_1 = client.plan(first.id).model_copy(update={"asked_by": None})
+    monkeypatch.setattr(lifecycle, "plan_of", lambda *_: as_format_1)
+    assert client.create_study(study, key=key).id == first.id
 
 
 def test_a_roster_that_cannot_work_is_refused_with_its_cause(on_sqlite):

@@ -42,7 +42,7 @@ def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> 
     earlier = select(studies.c.id).where(studies.c.created_by == actor.name)
     with db.write() as tx:
         if found := tx.execute(earlier.where(studies.c.request_key == key if key else twin)).first():
-            if not _is_repeat(study, lifecycle.plan_of(tx, found.id).study):
+            if not _is_repeat(study, lifecycle.plan_of(tx, found.id)):
                 raise RefusedError("This idempotency key was used for another study. Use a new one.", 409)
             return _status(tx, found.id), False
         plan = Plan(
@@ -170,10 +170,11 @@ def require_sites(study: Study, names: Collection[str]) -> None:
         raise InputError(f"The study does not suit its sites: {error}.") from None
 
 
-def _is_repeat(study: Study, frozen: Study) -> bool:
-    """Release 0.1.0 froze another default for `agree_on`."""
-    unstated = {} if "agree_on" in study.model_fields_set else {"agree_on": frozen.agree_on}
-    return study.model_copy(update=unstated) == frozen
+def _is_repeat(study: Study, frozen: Plan) -> bool:
+    """Clients fill in the defaults. Release 0.1.0, whose plans name no asker, had another for `agree_on`."""
+    if frozen.asked_by is None and (study.agree_on, frozen.study.agree_on) == ("target", "model"):
+        study = study.model_copy(update={"agree_on": "model"})
+    return study == frozen.study
 
 
 def _roster(tx: Transaction, study: Study) -> dict[str, str]:
