@@ -107,6 +107,14 @@ FAULTS = [
         {"analyses": [{"name": "A"}, {"name": "B", "analysis": "highdim", "model": MODEL}]},
         "analyses[1]: it takes several rounds",
     ),
+    (
+        {"sites": [*"ABC"], "analyses": [{"name": "A"}, {"name": "B", "majority": {"sites": 4}}]},
+        "analyses[1]: majority.sites: 4 is more than the 3",
+    ),
+    (
+        {"analyses": [{"name": "A"}, {"name": "B", "model": {"covariates": [{}] * 201}}]},
+        "analyses: `analyses[1]` has over 200 covariates",
+    ),
     ({"model.family": "weibull"}, "model.family: write one of 'logistic'"),
     ({"sites": ["A", "A"]}, "sites: 'A' appears twice"),
     ({"deadline": "a week"}, "deadline: write a whole number and a unit"),

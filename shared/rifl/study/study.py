@@ -1,12 +1,13 @@
 """A study, as its file and the REST body give it: a cohort, and named analyses of it."""
 
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, ValidationError, model_validator
+from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from rifl import limits
 from rifl.errors import InputError
@@ -94,7 +95,11 @@ class Study(Part):
     @cached_property
     def analyses(self) -> tuple[Analysis, ...]:
         """Each with all that it inherits. A study of one model is one analysis, under the study's name."""
-        return tuple(map(self._resolved, range(len(self.named)) or [None]))
+        resolved = []
+        for at, own in enumerate(self.named or [NamedAnalysis(name=self.name)]):
+            with self._blaming(at):
+                resolved.append(self._resolved(own))
+        return tuple(resolved)
 
     @property
     def schedule(self) -> tuple[Role, ...]:
@@ -131,30 +136,46 @@ class Study(Part):
             raise ValueError(
                 f"quorum: {self.quorum} is more than the {sources} sites that take part; lower it"
             )
-        for analysis in self.analyses:
-            analysis.require_sites(sites)
+        for at, analysis in enumerate(self.analyses):
+            with self._blaming(at):
+                analysis.require_sites(sites)
 
-    def _resolved(self, at: int | None) -> Analysis:
-        own, where = NamedAnalysis(name=self.name), ""
-        if at is not None:
-            own, where = self.named[at], f"analyses[{at}]: "
+    @contextmanager
+    def _blaming(self, at: int) -> Iterator[None]:
+        """Say which analysis is at fault, if the study lists any."""
+        try:
+            yield
+        except ValueError as error:
+            cause = describe(error) if isinstance(error, ValidationError) else str(error)
+            raise ValueError(f"analyses[{at}]: {cause}" if self.named else cause) from None
+
+    def _resolved(self, own: NamedAnalysis) -> Analysis:
         fields: dict[str, Any] = {
             name: getattr(self if getattr(own, name) is None else own, name) for name in _INHERITED
         }
         if fields["model"] is None:
-            raise ValueError(f"{where}give a `model`" if where else "give a `model`, or a list of `analyses`")
+            raise ValueError("give a `model`" if self.named else "give a `model`, or a list of `analyses`")
         options, include = own.analysis or self.analysis, self.include + own.include
-        try:
-            return Analysis(name=own.name, options=options, include=include, **fields)
-        except ValidationError as error:
-            raise ValueError(where + describe(error)) from None
+        analysis = Analysis(name=own.name, options=options, include=include, **fields)
+        if len(self.named) > 1 and len(analysis.schedule) > 1:
+            raise ValueError("it takes several rounds, so give it a study of its own")
+        return analysis
+
+    @field_validator("named", mode="before")
+    @classmethod
+    def _are_narrow(cls, given: Any) -> Any:
+        """Judged before any is read, since reading many wide models takes many seconds."""
+        for at, analysis in enumerate(given if isinstance(given, list) and len(given) > 1 else ()):
+            match analysis:
+                case {"model": {"covariates": list(covariates)}} if len(covariates) > limits.TERMS:
+                    raise ValueError(
+                        f"`analyses[{at}]` has over {limits.TERMS} covariates, so give it a study of its own"
+                    )
+        return given
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         require_distinct((analysis.name for analysis in self.named), "rename one of these `analyses`")
-        for at, analysis in enumerate(self.analyses):
-            if len(self.analyses) > 1 and len(analysis.schedule) > 1:
-                raise ValueError(f"analyses[{at}]: it takes several rounds, so give it a study of its own")
         if (targets := sum(len(analysis.target_names) for analysis in self.analyses)) > limits.STUDY_TARGETS:
             raise ValueError(
                 f"analyses: {targets:,} targets are more than {limits.STUDY_TARGETS:,}; list fewer `targets`"
