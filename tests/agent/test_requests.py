@@ -142,3 +142,7 @@ def test_a_study_that_is_half_understood_waits_for_an_upgrade_and_stops_no_other
         "Upgrade rifl-agent"
         in command("rifl-agent", "approve", "1" * 16, "--dir", site.folder, ok=False).stderr
     )
+    assert (
+        "once the agent is upgraded"
+        in command("rifl-agent", "decline", "1" * 16, "--dir", site.folder).stdout
+    )

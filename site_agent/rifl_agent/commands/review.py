@@ -82,5 +82,7 @@ def decline(study: Reference, folder: Folder = Path()) -> None:
     from rifl_agent.storage.site import Site
 
     with Site(folder) as site:
-        approval.decide(site, approval.find_request(site, study), approved=False)
-    say("Declined. `rifl-agent run` or `exchange` sends the refusal.")
+        request = approval.find_request(site, study)
+        approval.decide(site, request, approved=False)
+    when = "" if request.understood else ", once the agent is upgraded"
+    say(f"Declined. `rifl-agent run` or `exchange` sends the refusal{when}.")
