@@ -6,6 +6,7 @@ HIGHDIM_TERMS = 10_000
 TARGETS = 200
 ANALYSES = 100
 STUDY_TARGETS = 2_000  # over all of a study's analyses
+STUDY_COVARIANCES = 400_000  # likewise, so that an answer fits in BODY_BYTES
 LEVELS = 200
 CRITERIA = 50
 RESAMPLES = 10_000

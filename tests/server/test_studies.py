@@ -208,6 +208,15 @@ def test_a_key_from_the_first_release_still_finds_its_study(on_sqlite, monkeypat
     assert client.create_study(study, key=key).id == first.id
 
 
+def test_a_study_whose_answers_could_not_be_uploaded_is_refused(on_sqlite):
+    study = make_study(on_sqlite.sites(3)).model_dump() | {"targets": ["x0"], "agree_on": "model"}
+    study["model"]["covariates"] = [{"column": f"x{at}"} for at in range(200)]
+    analyses = [{"name": str(at)} for at in range(11)]
+    with pytest.raises(RefusedError, match="440,000 covariances"):
+        on_sqlite.client.create_study(study | {"analyses": analyses})
+    on_sqlite.client.cancel(on_sqlite.client.create_study(study | {"analyses": analyses[:10]}).id)
+
+
 def test_a_roster_that_cannot_work_is_refused_with_its_cause(on_sqlite):
     names = [site.name for site in on_sqlite.sites(4)]
     on_sqlite.client.revoke_site(names[3])

@@ -37,6 +37,7 @@ def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> 
     """The study, and whether it is new. A repeated key, or with no key an unfinished twin, is not."""
     actor.require("analyst")
     study.require_decided()
+    _require_answerable(study)
     fingerprint = digest(study.model_dump_json(exclude_defaults=True))
     twin = (studies.c.fingerprint == fingerprint) & studies.c.state.in_(UNFINISHED)
     earlier = select(studies.c.id).where(studies.c.created_by == actor.name)
@@ -168,6 +169,16 @@ def require_sites(study: Study, names: Collection[str]) -> None:
         study.require_sites(names)
     except ValueError as error:
         raise InputError(f"The study does not suit its sites: {error}.") from None
+
+
+def _require_answerable(study: Study) -> None:
+    """An answer that is too large to upload would leave its site waiting for ever."""
+    covariances = sum(len(analysis.needed_terms) ** 2 for analysis in study.analyses)
+    if len(study.analyses) > 1 and covariances > limits.STUDY_COVARIANCES:
+        raise InputError(
+            f"analyses: a site would send {covariances:,} covariances, and one answer holds "
+            f"{limits.STUDY_COVARIANCES:,}. Narrow `agree_on` or `targets`, or split the study."
+        )
 
 
 def _is_repeat(study: Study, frozen: Plan) -> bool:

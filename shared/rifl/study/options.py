@@ -178,7 +178,9 @@ class Maximin(Options):
         if not self.uses_lasso(terms) and terms > limits.TERMS:
             raise ValueError(f'least squares takes up to {limits.TERMS} terms; set fit = "lasso"')
         if question.majority != Majority():
-            raise ValueError("remove `majority`, or set it to `{}`: maximin does not assume that any sites agree")
+            raise ValueError(
+                "remove `majority`, or set it to `{}`: maximin does not assume that any sites agree"
+            )
         if self.covariance is None:
             return
         if self.target_site:
