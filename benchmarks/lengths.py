@@ -43,9 +43,7 @@ def main():
     exact = first_target(options.study, files, None)
     protected = [first_target(options.study, files, seed) for seed in range(options.secrets)]
     sites = np.mean([target.counts.contributing for target in protected])
-    print(
-        f"{exact.name}: {exact.counts.contributing} sites contribute exactly, and {sites:.1f} with protection.\n"
-    )
+    print(f"{exact.name}: {exact.counts.contributing} sites contribute, or {sites:.1f} with protection.\n")
     print("| Assumption | Exact length | Times pooling's | Protected | Times pooling's | Growth (SE) |")
     print("|---" * 6 + "|")
     without, runs = lengths(exact), [lengths(target) for target in protected]
