@@ -5,9 +5,7 @@ METHOD_VERSION = 2  # rises when the same answers and seed would give other numb
 # Small sites: benchmarks/validate_regression.py, tables `binary` and `robust`.
 FEW_EVENTS = 20  # a site with this much information gets half the weight that it would earn
 WALD_EVENTS = 100  # the fewest behind an estimated variance that a Wald test can trust
-FLOOR_EVENTS = (
-    20  # with fewer expected events, or Gaussian rows, behind a fitted value, a sandwich has a floor
-)
+FLOOR_EVENTS = 20  # with fewer expected events or Gaussian rows behind a fit, a sandwich has a floor
 TAIL_INFLATION = 6  # of a Gaussian row with high leverage; it doubles the variance of a group of five
 
 # The guaranteed interval: benchmarks/validate_summaries.py --only guaranteed.
@@ -23,8 +21,8 @@ DOUBT, DOUBT_OF_THREE = 0.01, 0.25  # levels of that test: with many sites, and 
 
 # Noise: benchmarks/audit.py.
 NOISE_MARGIN = 1.4  # its variance over the greatest influence squared, since an outcome can swing past it
-MOST_COVER = (
-    2.0  # noise has the shape of the covariance, and past this multiple of it hides little more of it
-)
+MOST_COVER = 2.0  # noise has the covariance's shape, and past this multiple of it hides little more
 NOISE_SIZE_BLUR = 1.0  # the SD of the log of its variance, beside a sandwich
 GAUSSIAN_REACH, POISSON_REACH = 2.5, 2.0  # how many SDs from its mean an outcome might have been
+SPARSE_COVER, SPARSE_POWER = 45.0, 4  # its least variance, from that of a group with few events
+MOST_SPARSE_COVER = 5.0

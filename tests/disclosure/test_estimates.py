@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import kstest
+from scipy.stats import kstest, mannwhitneyu
 
 from benchmarks import audit
 from rifl.disclosure.estimates import protect, protect_null_covariance, protect_terms, protect_test
@@ -127,3 +127,15 @@ def test_a_robust_covariance_does_not_point_at_an_extreme_patient():
         assert np.linalg.eigvalsh(released - joined.cov).min() > 0
     exact, protected = np.mean(alignments, axis=0)
     assert exact > 0.9 and protected < 0.45  # a random direction gives 0.34
+
+
+@pytest.mark.parametrize("events", [0, 1])
+def test_a_variance_does_not_count_the_few_events_of_a_group(events):
+    rng = np.random.default_rng(1)
+    x, y = np.column_stack([np.arange(400) < 40, rng.normal(size=400)]), 1.0 * (rng.random(400) < 0.25)
+    variances = []
+    for count in (events, events + 1):
+        y[:40] = np.arange(40) < count
+        fitted = FAMILIES["logistic"].fit(Sample(x, y), bias_reduced=True)
+        variances.append([protect_terms(fitted, [0], NOISE.about(count, k))[1].item() for k in range(400)])
+    assert mannwhitneyu(*variances).statistic / 400**2 < 0.88

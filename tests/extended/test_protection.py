@@ -20,7 +20,7 @@ from rifl.simulation.extended import TARGET
 from rifl.simulation.in_memory import answer_in_memory, simulated_protection
 from rifl.study.study import Study
 from rifl_agent.commands.screens import _protection
-from rifl_agent.storage.config import Policy
+from rifl_agent.storage.policy import Policy
 from tests.extended.test_studies import (
     BINARY,
     DESIGNS,

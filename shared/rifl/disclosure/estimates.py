@@ -9,9 +9,17 @@ import numpy as np
 
 from rifl.arrays import Floats
 from rifl.disclosure.noise import COUNT_SD, Noise
-from rifl.method import MOST_COVER, NOISE_MARGIN, NOISE_SIZE_BLUR
+from rifl.method import (
+    MOST_COVER,
+    MOST_SPARSE_COVER,
+    NOISE_MARGIN,
+    NOISE_SIZE_BLUR,
+    SPARSE_COVER,
+    SPARSE_POWER,
+)
 from rifl.models.fit import Fit
 from rifl.models.influence import Influence, ScoreTest, root_of, standardised
+from rifl.models.sample import upper_of_two
 
 MOST_SHARE = 0.9  # of a variance, that is taken to come from one patient or cluster
 
@@ -36,6 +44,9 @@ def protect(coef: Floats, cov: Floats, influence: Influence | Floats, noise: Noi
         cov = _without_direction(cov, influence.largest_square)
         variance = max(NOISE_MARGIN * least, min(NOISE_MARGIN * influence.covariance, MOST_COVER))
         variance = max(least, variance * np.exp(NOISE_SIZE_BLUR * noise.about("size").normals()))
+    # A variance is about one over a count of events, and so would show a count of 0, 1 or 2.
+    sparse = min(SPARSE_COVER * influence.sparsity**SPARSE_POWER, MOST_SPARSE_COVER)
+    variance = max(variance, sparse * np.exp(NOISE_SIZE_BLUR * noise.about("sparsity").normals()))
     normals = noise.about("estimates", p).normals(p + 1, k)
     spread = root_of(cov) @ normals[:p] * np.sqrt(variance / k)
     return coef + spread @ normals[p], cov + spread @ spread.T
@@ -48,12 +59,21 @@ def _without_direction(cov: Floats, u: Floats) -> Floats:
     return np.asarray((cov - np.outer(along, along)) / (1 - share))
 
 
+def influence_on(fit: Fit, columns: Sequence[int]) -> Influence:
+    """With the sparsity of any two-valued term of a model of events: its variance, for a step of one."""
+    influence, x = fit.influence(np.eye(len(fit.coef))[list(columns)]), fit.diagnostics.sample.x
+    if not fit.diagnostics.null_model.rate_influence:  # its outcome is no event
+        return influence
+    steps = (fit.cov[at, at] * np.ptp(x[:, at]) ** 2 for at in columns if upper_of_two(x[:, at]) is not None)
+    return influence._replace(sparsity=float(max(steps, default=0)))
+
+
 def protect_terms(fit: Fit, columns: Sequence[int], noise: Noise) -> tuple[Floats, Floats]:
     """The coefficients of these estimable columns and their covariance, in the order given."""
     coef, cov = fit.coef[list(columns)], fit.cov[np.ix_(columns, columns)]
     if noise.exact:
         return coef, cov
-    return protect(coef, cov, fit.influence(np.eye(len(fit.coef))[list(columns)]), noise)
+    return protect(coef, cov, influence_on(fit, columns), noise)
 
 
 def protect_test(test: ScoreTest, noise: Noise) -> float:

@@ -36,6 +36,7 @@ class Influence(NamedTuple):
     estimates: float  # in standard errors
     covariance: float  # as a share of the variance, in the direction where that is greatest
     largest_square: Floats | None = None  # the u of a sandwich's largest term uu', in standard errors
+    sparsity: float = 0  # about one over the events in the sparsest group that the estimates compare
 
     @classmethod
     def of(cls, by_patient: Floats, cov: Floats) -> "Influence":

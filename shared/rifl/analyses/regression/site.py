@@ -9,7 +9,7 @@ import numpy as np
 from rifl.analyses.kind import Release, SiteRound
 from rifl.arrays import Floats
 from rifl.disclosure.dominance import require_residual_spread, require_spread, too_well_explained
-from rifl.disclosure.estimates import protect, protect_null_covariance, protect_test
+from rifl.disclosure.estimates import influence_on, protect, protect_null_covariance, protect_test
 from rifl.disclosure.minimums import patients, require_clusters, require_size
 from rifl.disclosure.noise import Noise
 from rifl.disclosure.protection import Protection
@@ -98,7 +98,7 @@ def _estimates(fitted: Fit, columns: list[int], noise: Noise) -> tuple[list[int]
     coef, cov = fitted.coef[columns], fitted.cov[np.ix_(columns, columns)]
     if noise.exact:
         return columns, coef, cov
-    influence = fitted.influence(np.eye(len(fitted.coef))[columns])
+    influence = influence_on(fitted, columns)
     if few := decided_by_few(fitted, columns, influence, noise):
         return _estimates(fitted, [at for at in columns if at not in few], noise)
     return columns, *protect(coef, cov, influence, noise)
@@ -138,5 +138,5 @@ def _information(analysis: Analysis, fitted: Fit, columns: list[int], noise: Noi
     return {
         name: 1 / variance
         for name, variance in zip(compress(analysis.target_names, given), variances.tolist(), strict=True)
-        if 1e-300 < variance < np.inf
+        if 1e-100 < variance < 1e100  # the bounds of the field
     }
