@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.disclosure.analyst import SURVIVAL, flag, hospital, model, status
+from tests.disclosure.analyst import SURVIVAL, described, flag, hospital, model, status
 
 SEEDS = range(15)
 DRUG = {"targets": ["drug=1"]}
@@ -115,3 +115,17 @@ def test_a_separated_adjuster_does_not_make_the_agent_fail(analyst, family):
     tables = [hospital(seed, n=100, transplant=1, died=0) for seed in range(40)]
     asked = model(flag("drug"), "age", flag("transplant"), family=family, estimator="ml", variance="robust")
     assert {answer.get("reason") for answer in analyst.ask(tables, asked, **DRUG)} == {None}
+
+
+@pytest.mark.parametrize("pressure", [320, 2000])
+def test_table_one_does_not_show_which_subgroup_holds_an_outlier(analyst, pressure):
+    tables, spreads = [hospital(seed, pressure=pressure, male=1) for seed in range(40)], []
+    for table in tables:
+        table["pressure"][1] = np.nan
+    for sex in "01":
+        include = [{"column": "male", "one_of": [sex]}]
+        answers = analyst.ask(tables, model(flag("drug"), "pressure"), include=include, **DRUG)
+        spreads.append([described(answer, "pressure")["sd"] or 0 for answer in answers])
+    assert any(spreads[0]) == (pressure == 320)  # the other outlier is most of the column's variance
+    assert 0.2 < np.less.outer(*spreads).mean() + np.equal.outer(*spreads).mean() / 2 < 0.8
+    assert np.std(spreads[1]) <= 2 * np.std(spreads[0])

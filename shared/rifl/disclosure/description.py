@@ -24,16 +24,19 @@ def patient_flow(excluded: int | None, missing: int, analysed: int, protection: 
     )
 
 
-def describe(covariate: Covariate, values: Column, protection: Protection) -> Baseline:
-    """One row of Table 1, from one value for each patient."""
+def describe(covariate: Covariate, values: Column, whole: Column, protection: Protection) -> Baseline:
+    """One row of Table 1, from one value for each patient.
+
+    Noise and withholding go by the `whole` column. Else they would show which subgroup holds its outlier.
+    """
     noise = protection.noise.about("baseline", protection.identity(covariate.label))
     if categories := covariate.categories:
         counts = np.bincount(values, minlength=len(categories))
         released = _counts(counts, protection.patients(len(values)), noise)
         return Baseline(covariate=covariate.label, levels=dict(zip(categories, released, strict=True)))
-    if not noise.exact and rests_on_few(squared_deviations(values), protection.minimums.term_support, noise):
+    if not noise.exact and rests_on_few(squared_deviations(whole), protection.minimums.term_support, noise):
         return Baseline(covariate=covariate.label)
-    mean, sd = _moments(values, noise)
+    mean, sd = _moments(values, whole, noise)
     return Baseline(covariate=covariate.label, mean=mean, sd=sd)
 
 
@@ -45,11 +48,11 @@ def _counts(counts: Column, total: int, noise: Noise) -> list[int]:
     return [int(count) for count in np.diff(np.cumsum(noisy).round(), prepend=0)]
 
 
-def _moments(values: Floats, noise: Noise) -> tuple[float, float]:
+def _moments(values: Floats, whole: Floats, noise: Noise) -> tuple[float, float]:
     """A patient at distance r from the mean moves it by r / n, and the variance by about r^2 / n."""
     n, mean = len(values), values.mean()
     deviations = values - mean
-    farthest = max(deviations.max(), -deviations.min())
+    farthest = max(whole.max() - mean, mean - whole.min())
     on_mean, on_variance = noise.normals(2) * MOMENT_NOISE * farthest / n
     variance = deviations @ deviations / (n - 1) + on_variance * farthest
     return float(mean + on_mean), float(np.sqrt(max(variance, 0)))

@@ -72,13 +72,15 @@ def prepare(
     named = rows.roles.get("patient", rows.roles.get("cluster") if "entry" in rows.roles else None)
     patients = Patients(len(rows.kept), data.identified, named)
     screened, eligible = patients.count(np.ones_like(rows.kept)), patients.count(rows.kept)
+    described = _described(model, data.physical)
+    usable = {covariate.label: selection.usable(covariate.column) for covariate in described}
     for step in STEPS:
         step(rows, model)
     analysed = patients.count(rows.kept)
     if patients.by_identifier and analysed < np.count_nonzero(rows.kept):
         rows.roles["patient"] = patients.first_row  # so that minimums and noise go by people
 
-    described, once = _described(model, data.physical), patients.once(rows.kept)
+    once = patients.once(rows.kept)
     for covariate in described:  # which of a patient's rows comes first is not in the table's checksums
         values = rows.covariates[covariate.label]
         identities.described[covariate.label] = 0 if once is rows.kept else checksum_of(values[once])
@@ -95,16 +97,18 @@ def prepare(
         screened - eligible if can_exclude else None, eligible - analysed, analysed, protection
     )
     firsts = slice(None) if once.all() else once
-    baseline = tuple(
-        describe(c, rows.covariates[c.label][firsts], protection) for c in described if analysed > 1
-    )
+    baseline = []
+    for covariate in described if analysed > 1 else ():
+        values, observed = rows.covariates[covariate.label], usable[covariate.label]
+        whole = values if observed.all() else values[observed]
+        baseline.append(describe(covariate, values[firsts], whole, protection))
     for covariate in model.covariates:
         if covariate.categories:
             selection.tally(covariate.label, covariate.categories, rows.covariates[covariate.label])
     if is_source and model.outcome.categories:
         selection.tally(model.outcome.column, model.outcome.categories, rows.roles["y"])
     question = keys.about("question").keys[-1].hex()
-    return Cohort(sample_of(rows, model.terms), protection, question, flow, baseline, selection.checks)
+    return Cohort(sample_of(rows, model.terms), protection, question, flow, tuple(baseline), selection.checks)
 
 
 def _read(analysis: Analysis, site: str, selection: Selection) -> Identities:

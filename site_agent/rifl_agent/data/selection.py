@@ -100,13 +100,18 @@ class Selection:
     ) -> None:
         if not wrong.any():
             return
-        if alone:  # an implausible value counts as missing, and is not fitted
-            wrong = self._judged(wrong, column)
-            for gap in (gap for gap in self.rows.gaps if gap.column == column):
-                wrong = wrong & ~gap.rows
+        if alone:
+            wrong = wrong & self.usable(column)
         if wrong.any():
             row = wrong.argmax()
             raise FitError(reason, f"{self.table.at(row, column)}: {values[row]:g} {cause}")
+
+    def usable(self, column: str) -> Bools:
+        """The rows whose cell is there, plausible, and not set aside by a criterion on this same column."""
+        rows = self._judged(np.ones_like(self.rows.kept), column)
+        for gap in (gap for gap in self.rows.gaps if gap.column == column):
+            rows &= ~gap.rows
+        return rows
 
     def tally(self, name: str, levels: Sequence[str], found: Column) -> None:
         counts = np.bincount(found[self.rows.kept], minlength=len(levels))
