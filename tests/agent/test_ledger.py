@@ -58,6 +58,14 @@ def test_a_store_from_a_newer_release_is_left_alone(site):
         Site(site.folder)
 
 
+def test_a_store_that_is_damaged_within_gets_a_remedy(site):
+    path = site.folder / "site.sqlite"
+    content = path.read_bytes()
+    path.write_bytes(content[:4096].ljust(len(content), b"?"))
+    with pytest.raises(InputError, match="Restore it from a back-up"), Site(site.folder) as damaged:
+        damaged.store.tasks()
+
+
 def test_keys_and_records_are_private(site):
     key = site.new_key()
     (path,) = (site.folder / "keys").iterdir()

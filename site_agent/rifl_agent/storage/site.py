@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sqlite3
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
@@ -88,8 +89,10 @@ class Site:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self.store.close()
+        if isinstance(error, sqlite3.DatabaseError):
+            raise self.store.explained(error) from None
 
     @property
     def config(self) -> Config:

@@ -39,6 +39,7 @@ class RoundMemory(NamedTuple):
 
 class Store:
     def __init__(self, path: Path) -> None:
+        self._path = path
         if not path.exists():
             path.touch(mode=0o600)
         self._database = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
@@ -49,19 +50,22 @@ class Store:
                 )
             if found < len(MIGRATIONS):
                 self._migrate()
-        except sqlite3.OperationalError as error:
-            raise InputError(f"{path} cannot be opened: {error}. Check who else is using it.") from None
         except sqlite3.DatabaseError as error:
-            raise InputError(f"{path} cannot be read: {error}. Restore it from a back-up.") from None
+            raise self.explained(error) from None
         self.ledger = Ledger(self._database)
+
+    def explained(self, error: sqlite3.DatabaseError) -> InputError:
+        if isinstance(error, sqlite3.OperationalError):
+            remedy = "Check that you may write to it, that the disk has room, and who else is using it"
+            return InputError(f"{self._path} cannot be opened: {error}. {remedy}.")
+        return InputError(f"{self._path} cannot be read: {error}. Restore it from a back-up.")
 
     def _format(self) -> int:
         return int(self._database.execute("PRAGMA user_version").fetchone()[0])
 
     def _migrate(self) -> None:
-        self._database.execute(
-            "PRAGMA secure_delete = ON"
-        )  # what a migration drops must not stay in the file
+        # What a migration drops must not stay in the file.
+        self._database.execute("PRAGMA secure_delete = ON")
         with self.transaction():
             found = self._format()  # another process may have come first
             for migration in MIGRATIONS[found:]:
