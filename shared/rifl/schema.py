@@ -1,6 +1,11 @@
 """The base of every study, message and setting, and how a wrong one is explained."""
 
+import ast
+import inspect
+import sys
 from collections.abc import Mapping
+from functools import cache
+from itertools import pairwise
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -35,6 +40,23 @@ Bounded = Annotated[float, Field(ge=-1e50, le=1e50)]
 Numbers = Annotated[tuple[Bounded, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
 
 
+def document_fields(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    """Describe each field by its docstring. Pydantic's own option reads the source at every start."""
+    for base in (base for base in model.__mro__ if base.__module__.startswith("rifl")):
+        for statement, after in pairwise(_classes(base.__module__).get(base.__name__, ())):
+            match statement, after:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    if (field := model.model_fields.get(name)) is not None:
+                        described = schema.get("properties", {}).get(field.alias or name, {})
+                        described.setdefault("description", inspect.cleandoc(text))
+
+
+@cache
+def _classes(module: str) -> dict[str, list[ast.stmt]]:
+    source = ast.parse(inspect.getsource(sys.modules[module]))
+    return {node.name: node.body for node in source.body if isinstance(node, ast.ClassDef)}
+
+
 class Message(BaseModel):
     """Frozen, closed to unknown fields, and finite."""
 
@@ -44,7 +66,7 @@ class Message(BaseModel):
         allow_inf_nan=False,
         ser_json_bytes="base64",
         val_json_bytes="base64",
-        use_attribute_docstrings=True,
+        json_schema_extra=document_fields,
         defer_build=True,
     )
 

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from rifl.schema import document_fields
+
 Status = Literal["ok", "no_majority", "too_few_sites"]
 Kind = Literal["coefficient", "combination", "squared_norm"]
 Method = Literal["fixed", "dersimonian_laird", "reml", "median", "vmc"]
@@ -22,7 +24,7 @@ class Record(BaseModel):
     """Unknown fields are ignored, so that an older agent can read a newer result."""
 
     model_config = ConfigDict(
-        extra="ignore", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+        extra="ignore", frozen=True, allow_inf_nan=False, json_schema_extra=document_fields, defer_build=True
     )
 
 
