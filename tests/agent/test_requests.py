@@ -72,6 +72,14 @@ def highdim(site):
     return played
 
 
+def test_a_study_of_several_rounds_counts_again_with_another_roster(site, highdim):
+    again = Played(site, analysis="highdim", agree_on="model", model=MODEL)
+    roster = {**again.plan.roster, "third": STRANGER.public}
+    again.sealed = keys.sign(again.plan.model_copy(update={"id": "1" * 16, "roster": roster}), COORDINATOR)
+    again.ask(1)
+    assert len(site.store.releases()) == 2
+
+
 def test_a_task_from_a_stranger_is_not_stored(site):
     with pytest.raises(TrustError):
         Played(site).ask(1, signer=STRANGER)

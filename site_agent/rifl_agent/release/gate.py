@@ -172,7 +172,10 @@ def _remember(site: Site, request: Request, ready: Preview) -> None:
 
 def _releases(site: Site, request: Request, drafts: Sequence[Draft]) -> list[PastRelease]:
     """A study counts in the first round that the site answers. Refusals count too: they are blurred."""
-    return [] if _contributions(site, request) else [draft.release for draft in drafts if draft.release]
+    releases = [] if _contributions(site, request) else [draft.release for draft in drafts if draft.release]
+    if drafts[0].memory:  # a later round's noise depends on the peers' notes, so no study repeats another
+        return [release._replace(question=release.question + request.study_hash) for release in releases]
+    return releases
 
 
 def _contributions(site: Site, request: Request) -> set[int]:
