@@ -32,9 +32,9 @@ class Result(Findings):
     def model_validate_json(cls, json_data: str | bytes | bytearray, **options: Any) -> Self:
         """Saved `--json` output, of this release or an earlier one."""
         fields = from_json(json_data)
-        return cls.model_validate(
-            fields if "analyses" in fields else cls.upgraded(fields) | {"format": 2}, **options
-        )
+        if isinstance(fields, dict) and "analyses" not in fields:
+            fields = cls.upgraded(fields) | {"format": 2}
+        return cls.model_validate(fields, **options)
 
     def __getitem__(self, which: int | str) -> "Result":
         """The result of one analysis, by name or position."""
