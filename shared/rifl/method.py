@@ -19,6 +19,9 @@ FLATTER_WEIGHTS = 8, 24  # sites left out of a set, over which its weights go fr
 NEAR_MAJORITY = 6.0  # standard errors from its estimate, within which sites are asked to agree
 DOUBT, DOUBT_OF_THREE = 0.01, 0.25  # levels of that test: with many sites, and with three
 
+# What a debiased lasso leaves, in standard errors: benchmarks/validate_extended.py, table `bias`.
+LINEAR_BIAS, LOGISTIC_BIAS = 0.15, 0.25
+
 # Noise: benchmarks/audit.py.
 NOISE_MARGIN = 1.4  # its variance over the greatest influence squared, since an outcome can swing past it
 MOST_COVER = 2.0  # noise has the covariance's shape, and past this multiple of it hides little more

@@ -11,6 +11,7 @@ import numpy as np
 from rifl.arrays import Floats
 from rifl.compiled import compiled
 from rifl.errors import FitError
+from rifl.method import LINEAR_BIAS, LOGISTIC_BIAS
 from rifl.models.extremes import largest_residuals
 from rifl.models.lasso import Lasso
 
@@ -104,7 +105,7 @@ def shared_bias(n: int, p: int, *, logistic: bool) -> float:
 
     It is too small to matter at one site. But sites with one model share it, so pooling does not shrink it.
     """
-    return 0.25 if logistic else 0.0 if n >= ROWS_PER_TERM_TO_INVERT * (p + 1) else 0.15
+    return LOGISTIC_BIAS if logistic else 0.0 if n >= ROWS_PER_TERM_TO_INVERT * (p + 1) else LINEAR_BIAS
 
 
 def _directions(z: Floats, units: Floats) -> Floats:
