@@ -14,6 +14,8 @@ name = "Death after stroke"
 
 ## What to report; by default, every term. Terms are named AGE, RXASP=Y, log(RSBP) and RXASP=Y:AGE.
 # targets = ["RXASP=Y", { name = "Twenty years older", weights = { AGE = 2 } }]
+## Words for the findings, as in "Aspirin, against none: hazard ratio for death".
+# labels = { DIED = "death", RXASP = { label = "Treatment", levels = { Y = "Aspirin", N = "none" } } }
 
 ## CHOOSE what is assumed to agree, before anyone sees a result. Until then the study can only be tried out.
 ## `rifl plan 900,400,80,...` shows each choice's length for your sites' sizes. Replace the line with one of:
