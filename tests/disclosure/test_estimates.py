@@ -6,8 +6,11 @@ from numpy.testing import assert_allclose
 from scipy.stats import kstest, mannwhitneyu
 
 from benchmarks import audit
+from rifl.disclosure.description import patient_flow
 from rifl.disclosure.estimates import protect, protect_null_covariance, protect_terms, protect_test
+from rifl.disclosure.minimums import Minimums
 from rifl.disclosure.noise import Noise
+from rifl.disclosure.protection import Protection
 from rifl.method import NOISE_MARGIN
 from rifl.models.families import FAMILIES
 from rifl.models.influence import Influence, ScoreTest
@@ -139,3 +142,8 @@ def test_a_variance_does_not_count_the_few_events_of_a_group(events):
         fitted = FAMILIES["logistic"].fit(Sample(x, y), bias_reduced=True)
         variances.append([protect_terms(fitted, [0], NOISE.about(count, k))[1].item() for k in range(400)])
     assert mannwhitneyu(*variances).statistic / 400**2 < 0.88
+
+
+def test_noise_does_not_blame_missing_values_where_there_are_none():
+    flows = [patient_flow(None, 0, 20, Protection(Minimums(), noise)) for noise in NOISES]
+    assert max(flow.missing for flow in flows) > 5 and not any(flow.heavy_loss for flow in flows)

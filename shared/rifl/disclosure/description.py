@@ -16,11 +16,12 @@ MOMENT_NOISE = 1.5  # times the largest influence, so that each of the two layer
 def patient_flow(excluded: int | None, missing: int, analysed: int, protection: Protection) -> Flow:
     """`excluded` is None where the study has no way to exclude anyone."""
     analysed, missing = protection.patients(analysed), protection.count("missing", missing)
+    by_chance = 0 if protection.exact else 3.5 * COUNT_SD  # noise alone passes it once in 10,000 times
     return Flow(
         excluded=0 if excluded is None else protection.count("excluded", excluded),
         eligible=analysed + missing,
         missing=missing,
-        heavy_loss=missing > max(HEAVY_LOSS * (analysed + missing), 2 * COUNT_SD),
+        heavy_loss=missing > max(HEAVY_LOSS * (analysed + missing), by_chance),
     )
 
 
