@@ -181,6 +181,7 @@ class Finding(NamedTuple):
     areas: dict[str, float]
     stated: float  # the mean growth of the first target's stated variance, as a share of the exact one
     added: float  # the mean square of what was added to its estimate, likewise
+    understated: float  # the mean of added over stated, hospital by hospital; the two means have long tails
     answered: float  # the share of hospitals
 
 
@@ -205,12 +206,13 @@ def audit(design, targets, change, n, hospitals, rng, source):
         sys.exit(f"No hospital answered for {' with '.join(design)}: {answers[0]}")
     areas = {f: mannwhitneyu(b, a).statistic / len(a) / len(b) for f, (a, b) in scores.items() if a and b}
     areas = {field: max(area, 1 - area) for field, area in areas.items()}  # a score may as well be reversed
-    return Finding(areas, np.mean(stated), np.mean(added), len(stated) / hospitals)
+    understated = np.mean(added / np.maximum(stated, 1e-12))
+    return Finding(areas, np.mean(stated), np.mean(added), understated, len(stated) / hospitals)
 
 
 def holds(found, design, scope, change, n):
     cheap = design != ("logistic", "plain") or (1 + found.stated) ** 0.5 <= 1 + MOST_GROWTH[scope] * 400 / n
-    honest = found.stated >= 0.75 * found.added - 1e-6
+    honest = found.understated <= 1 / 0.75
     return max(found.areas.values()) <= MOST_AUC[change] and cheap and honest and found.answered >= 0.9
 
 

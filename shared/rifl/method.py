@@ -25,6 +25,7 @@ LINEAR_BIAS, LOGISTIC_BIAS = 0.15, 0.25
 # Noise: benchmarks/audit.py.
 NOISE_MARGIN = 1.4  # its variance over the greatest influence squared, since an outcome can swing past it
 MOST_COVER = 2.0  # noise has the covariance's shape, and past this multiple of it hides little more
+CHEAP_COVER = 0.5  # up to this, a sandwich is covered in full, for its second largest term
 NOISE_SIZE_BLUR = 1.0  # the SD of the log of its variance, beside a sandwich
 GAUSSIAN_REACH, POISSON_REACH = 2.5, 2.0  # how many SDs from its mean an outcome might have been
 SPARSE_COVER, SPARSE_POWER = 45.0, 4  # its least variance, from that of a group with few events

@@ -10,6 +10,7 @@ import numpy as np
 from rifl.arrays import Floats
 from rifl.disclosure.noise import COUNT_SD, Noise
 from rifl.method import (
+    CHEAP_COVER,
     MOST_COVER,
     MOST_SPARSE_COVER,
     NOISE_MARGIN,
@@ -37,12 +38,14 @@ def protect(coef: Floats, cov: Floats, influence: Influence | Floats, noise: Noi
         influence = Influence.of(influence, cov)
     p, k = len(coef), 2 * len(coef) + 2
     least = influence.estimates**2
+    # In any direction, the standard deviation of GG' is sqrt(2/k) of its mean. It must cover V's move.
+    cover = influence.covariance * np.sqrt(k / 2)
     if influence.largest_square is None:
-        # In any direction, the standard deviation of GG' is sqrt(2/k) of its mean. It must cover V's move.
-        variance = max(NOISE_MARGIN * least, min(influence.covariance * np.sqrt(k / 2), MOST_COVER))
+        variance = max(NOISE_MARGIN * least, min(cover, MOST_COVER))
     else:  # a sandwich shows an extreme patient's direction in its shape, and their presence in its size
         cov = _without_direction(cov, influence.largest_square)
-        variance = max(NOISE_MARGIN * least, min(NOISE_MARGIN * influence.covariance, MOST_COVER))
+        cover = max(NOISE_MARGIN * influence.covariance, min(cover, CHEAP_COVER))
+        variance = max(NOISE_MARGIN * least, min(cover, MOST_COVER))
         variance = max(least, variance * np.exp(NOISE_SIZE_BLUR * noise.about("size").normals()))
     # A variance is about one over a count of events, and so would show a count of 0, 1 or 2.
     sparse = min(SPARSE_COVER * influence.sparsity**SPARSE_POWER, MOST_SPARSE_COVER)
