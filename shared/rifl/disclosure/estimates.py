@@ -71,12 +71,14 @@ def influence_on(fit: Fit, columns: Sequence[int]) -> Influence:
     return influence._replace(sparsity=float(max(steps, default=0)))
 
 
-def protect_terms(fit: Fit, columns: Sequence[int], noise: Noise) -> tuple[Floats, Floats]:
-    """The coefficients of these estimable columns and their covariance, in the order given."""
+def protect_terms(
+    fit: Fit, columns: Sequence[int], noise: Noise, influence: Influence | None = None
+) -> tuple[Floats, Floats]:
+    """These estimable columns' coefficients and covariance, in order. Give their `influence` if known."""
     coef, cov = fit.coef[list(columns)], fit.cov[np.ix_(columns, columns)]
     if noise.exact:
         return coef, cov
-    return protect(coef, cov, influence_on(fit, columns), noise)
+    return protect(coef, cov, influence or influence_on(fit, columns), noise)
 
 
 def protect_test(test: ScoreTest, noise: Noise) -> float:

@@ -9,7 +9,12 @@ import numpy as np
 from rifl.analyses.kind import Release, SiteRound
 from rifl.arrays import Floats
 from rifl.disclosure.dominance import require_residual_spread, require_spread, too_well_explained
-from rifl.disclosure.estimates import influence_on, protect, protect_null_covariance, protect_test
+from rifl.disclosure.estimates import (
+    influence_on,
+    protect_null_covariance,
+    protect_terms,
+    protect_test,
+)
 from rifl.disclosure.minimums import patients, require_clusters, require_size
 from rifl.disclosure.noise import Noise
 from rifl.disclosure.protection import Protection
@@ -95,13 +100,10 @@ def _estimates(fitted: Fit, columns: list[int], noise: Noise) -> tuple[list[int]
             raise FitError("separation", message)
         reason = "collinear" if noise.exact else "rare_terms"
         raise FitError(reason, "Too few patients tell any term apart from the others, or from the strata.")
-    coef, cov = fitted.coef[columns], fitted.cov[np.ix_(columns, columns)]
-    if noise.exact:
-        return columns, coef, cov
-    influence = influence_on(fitted, columns)
-    if few := decided_by_few(fitted, columns, influence, noise):
+    influence = None if noise.exact else influence_on(fitted, columns)
+    if influence and (few := decided_by_few(fitted, columns, influence, noise)):
         return _estimates(fitted, [at for at in columns if at not in few], noise)
-    return columns, *protect(coef, cov, influence, noise)
+    return columns, *protect_terms(fitted, columns, noise, influence)
 
 
 def _has_event_times(sample: Sample, protection: Protection) -> bool:
