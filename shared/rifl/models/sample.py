@@ -20,6 +20,7 @@ class Sample:
     strata: Ints | None = None  # this and the next two hold codes 0, 1, ...
     cluster: Ints | None = None
     patient: Ints | None = None  # set when one patient may have several rows
+    competing: Bools | None = None  # rows that a competing event ends; their y is 0, as if censored
 
     @property
     def patient_codes(self) -> Ints | None:
