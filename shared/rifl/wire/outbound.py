@@ -1,6 +1,6 @@
 """Every document that can leave a hospital. `rifl.disclosure.summaries` lists the numbers that they hold."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -56,6 +56,24 @@ class Answer(Document):
         """Format 1 held its one reply among its own fields."""
         reply = {name: fields.pop(name) for name in Reply.model_fields if name in fields}
         return fields | {"replies": [reply]}
+
+
+Delay = Literal["awaiting_approval", "needs_attention"]
+
+
+class Notice(Document):
+    """Why a site has not yet answered an open round. It holds no number, cell or local name."""
+
+    KIND = "notice"
+
+    study: Digest
+    round: RoundNumber
+    site: Name
+    sequence: int = Field(ge=1, lt=2**31)
+    """It rises with each of the site's notices about this round, and the highest stands."""
+    delay: Delay
+    columns: tuple[Name, ...] = Field(default=(), max_length=limits.TERMS)
+    """Those of the study's columns that need attention, judged on the site's whole table."""
 
 
 class Enrolment(Document):
