@@ -68,8 +68,10 @@ class Selection:
             self._screen(days, end, plausible, ~np.isnan(days))
         return np.asarray(days)
 
-    def level(self, column: str, levels: Sequence[str]) -> Column:
-        found = self.table.levels(column, levels)
+    def level(self, column: str, levels: Sequence[str], missing: Sequence[str] = ()) -> Column:
+        found = self.table.levels(column, (*levels, *missing))
+        if missing:
+            found[found >= len(levels)] = ABSENT
         if (wrong := self._judged(found == UNKNOWN, column)).any():
             row = wrong.argmax()
             raise FitError(
@@ -87,6 +89,11 @@ class Selection:
 
     def exclude(self, rows: Bools, cause: str) -> None:
         self.rows.drop(rows, cause)
+
+    def excuse(self, rows: Bools, column: str) -> None:
+        gaps = self.rows.gaps
+        if own := [at for at, gap in enumerate(gaps) if gap.cause == f"{column} is missing"]:
+            gaps[own[-1]] = gaps[own[-1]]._replace(rows=gaps[own[-1]].rows & ~rows)
 
     def refuse(
         self,
@@ -114,7 +121,7 @@ class Selection:
         return rows
 
     def tally(self, name: str, levels: Sequence[str], found: Column) -> None:
-        counts = np.bincount(found[self.rows.kept], minlength=len(levels))
+        counts = np.bincount(found[self.rows.kept & (found >= 0)], minlength=len(levels))
         self.checks.levels[name] = dict(zip(levels, counts.tolist(), strict=True))
 
     def _noted(self, column: str, values: Column, missing: Bools) -> Column:
