@@ -4,7 +4,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -120,15 +120,26 @@ class Client:
             api.StudyStatus, "POST", f"{_study(study_id)}/reanalyses", reanalysis, repeatable=True
         )
 
-    def wait(self, study_id: str, *, label: str | None = None, timeout: float | None = None) -> Result:
-        """The result once it exists. Raises if the study ends without one, stalls, or outlasts `timeout`."""
+    def wait(
+        self,
+        study_id: str,
+        *,
+        label: str | None = None,
+        timeout: float | None = None,
+        watch: Callable[[api.StudyStatus], object] = lambda _: None,
+    ) -> Result:
+        """The result once it exists. Raises if the study ends without one, stalls, or outlasts `timeout`.
+
+        `watch` is given the status before each long poll.
+        """
         end = time.monotonic() + (math.inf if timeout is None else timeout)
         status = self.status(study_id)
         while not status.settled and (label or status.state != "published"):
             if (left := end - time.monotonic()) <= 0:
                 waited_for = listing(status.waiting_for) or "its analysis"
-                advice = status.upgrade_notice or "Wait again."
+                advice = status.upgrade_notice or status.delays or "Wait again."
                 raise RiflError(f"After {timeout:g} s the study still waits for {waited_for}. {advice}")
+            watch(status)
             with suppress(UnreachableError):  # a wait of days must outlast a restart
                 status = self.status(study_id, wait=left)
         if status.state == "stalled":

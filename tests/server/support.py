@@ -20,7 +20,7 @@ from rifl.wire import http, keys
 from rifl.wire.api import Profile
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import INBOX_PATH, UPLOAD_PATHS, Inbox, Invitation
-from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, Reply
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, Notice, Reply
 from tests.harness import free_port
 
 
@@ -77,6 +77,10 @@ class Site:
     def acknowledgement(self, study):
         return keys.sign(Acknowledgement(study=study.hash, site=self.name), self.key)
 
+    def notice(self, study, sequence=1, delay="awaiting_approval", **fields):
+        notice = Notice(study=study.hash, round=1, site=self.name, sequence=sequence, delay=delay, **fields)
+        return keys.sign(notice, self.key)
+
     def request(self, method, path, body=b""):
         request = httpx.Request(method, self.coordinator.url + path, content=body)
         http.sign_request(
@@ -123,6 +127,13 @@ class Coordinator(ExitStack):
     def call(self, method, path, token=None, **options):
         headers = {"authorization": f"Bearer {token or self.profile.token}"} | options.pop("headers", {})
         return self.web.request(method, path, headers=headers, **options)
+
+    def page(self, path, token=None):
+        """Of the console."""
+        self.web.post("/console/sign-in", data={"token": token or self.profile.token})
+        page = self.web.get(f"/console{path}").text
+        self.web.cookies.clear()
+        return page
 
     def sites(self, count):
         return [Site(self).enrol() for _ in range(count)]

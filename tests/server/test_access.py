@@ -50,6 +50,7 @@ SITE_ROUTES = {  # what a member, and an enrolled site outside the study, get
     "GET /v1/site/inbox": (200, 200),
     "POST /v1/site/answers": (200, 403),
     "POST /v1/site/acknowledgements": (200, 403),
+    "POST /v1/site/notices": (200, 403),
     "POST /v1/enrolments": (401, 401),  # with somebody else's invitation
     "POST /v1/site/keys": (200, 200),
 }
@@ -99,6 +100,7 @@ def test_every_route_against_every_caller(on_sqlite):
         "tokens": lambda _: '{"name": "Spare"}',
         "answers": lambda site: site.answer(running).to_bytes(),
         "acknowledgements": lambda site: site.acknowledgement(published).to_bytes(),
+        "notices": lambda site: site.notice(running).to_bytes(),
         "enrolments": lambda _: Site(hub).enrolment().to_bytes(),
         "keys": lambda site: keys.sign(
             KeyChange(old_key=site.key.public, new_key=(new := keys.Key()).public), site.key, new

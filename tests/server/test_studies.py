@@ -294,3 +294,27 @@ def test_any_text_names_a_site_and_stays_text_in_exports(hub):
     assert not any(cell.startswith("=") for cell in cells)
     hub.client.revoke_site(sites[1].name)
     assert sites[1].poll().status_code == 401
+
+
+def test_the_analyst_sees_why_a_site_has_not_answered(hub):
+    def shown(site):
+        return next(found for found in hub.client.status(study.id).sites if found.name == site.name)
+
+    faulty, slow, *others = sites = hub.sites(5)
+    study = hub.open_study(sites)
+    assert faulty.upload(faulty.notice(study, 1, "needs_attention", columns=["local"])).status_code == 422
+    for notice in (faulty.notice(study, 2, "needs_attention", columns=["x1", "x0"]), faulty.notice(study)):
+        faulty.upload(notice).raise_for_status()
+    slow.upload(slow.notice(study)).raise_for_status()
+    assert shown(faulty).rounds_in_words == ["needs attention: x1, x0"]
+    with pytest.raises(RiflError, match="awaiting approval"):
+        hub.client.wait(study.id, timeout=0)
+    assert "Needs attention: x1, x0." in hub.page(f"/studies/{study.id}")
+    for site in (slow, *others):
+        site.receipt_for(site.answer(study))
+    hub.client.close_round(study.id)
+    assert (shown(faulty).rounds, shown(faulty).columns, shown(slow).delay) == (
+        ("absent",),
+        ("x1", "x0"),
+        None,
+    )

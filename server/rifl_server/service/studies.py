@@ -16,6 +16,7 @@ from rifl.text import listing
 from rifl.wire import feature_list
 from rifl.wire.api import Extension, StudyInfo, StudyPage, StudyState, StudyStatus
 from rifl.wire.messages import Plan
+from rifl.wire.outbound import Notice
 from rifl_server.service import lifecycle
 from rifl_server.service.access import Actor, digest
 from rifl_server.service.membership import ENROLLED
@@ -26,7 +27,13 @@ UNFINISHED = (*lifecycle.TAKING_ANSWERS, "analysing")
 
 _MEMBERS = select(members.c.site, members.c.acknowledged).where(members.c.study == bindparam("id"))
 _ASSIGNMENTS = (
-    select(assignments.c.site, assignments.c.round, assignments.c.state, assignments.c.reason)
+    select(
+        assignments.c.site,
+        assignments.c.round,
+        assignments.c.state,
+        assignments.c.reason,
+        assignments.c.notice,
+    )
     .where(assignments.c.study == bindparam("id"))
     .order_by(assignments.c.round)
 )
@@ -234,9 +241,11 @@ def _status(tx: Transaction, study_id: str) -> StudyStatus:
     }
     for site in _outdated(tx, study["features"]) & progress.keys():
         progress[site]["upgrade_needed"] = not progress[site]["acknowledged"]
-    for site, round, state, reason in tx.execute(_ASSIGNMENTS, this).all():
+    for site, round, state, reason, notice in tx.execute(_ASSIGNMENTS, this).all():
         progress[site]["rounds"][round - 1] = state
         progress[site]["reason"] = reason
+        if notice and state in ("waiting", "absent"):
+            progress[site] |= Notice.read(notice).model_dump(include={"delay", "columns"})
     others = select(results.c.label, results.c.state, results.c.error).order_by(results.c.created_at)
     reanalyses = tx.execute(others.where(results.c.study == study_id, results.c.label != lifecycle.PUBLISHED))
     details = {

@@ -18,7 +18,7 @@ from rifl.wire.api import SiteName
 from rifl.wire.documents import Envelope
 from rifl.wire.http import RequestSignature
 from rifl.wire.messages import Parcel, Receipt
-from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice
 from rifl_server.service import identity, lifecycle, membership
 from rifl_server.service.access import not_recognised
 from rifl_server.service.membership import ENROLLED
@@ -153,9 +153,27 @@ def _carried(tx: Transaction, site: str, features: str, document: Envelope) -> U
 def _apply(tx: Transaction, site: str, key: str, document: Envelope | None) -> SiteName:
     if document and document.holds(KeyChange):
         membership.change_key(tx, site, document)
+    elif document and document.holds(Notice):
+        _note_delay(tx, site, keys.verify(document, Notice, key))
     elif document:
         _acknowledge(tx, site, keys.verify(document, Acknowledgement, key))
     return SiteName(site=site)
+
+
+def _note_delay(tx: Transaction, site: str, notice: Notice) -> None:
+    own = (assignments.c.round == notice.round) & (assignments.c.site == site)
+    query = select(assignments.c.study, assignments.c.state, assignments.c.notice).join(studies)
+    found = tx.execute(query.where(own, studies.c.hash == notice.study)).first()
+    if found is None or notice.site != site:
+        raise _not_asked()
+    if not set(notice.columns) <= set(lifecycle.plan_of(tx, found.study).study.columns_at(site)):
+        raise InputError("A notice may name only the study's own columns.")
+    if found.state != "waiting" or (found.notice and Notice.read(found.notice).sequence >= notice.sequence):
+        return  # parcels repeat notices
+    latest = assignments.update().where(own, assignments.c.study == found.study)
+    tx.execute(latest.values(notice=notice.to_bytes().decode()))
+    if notice.delay == "needs_attention":
+        tx.record(site, "site.needs_attention", found.study, ", ".join(notice.columns))
 
 
 def _acknowledge(tx: Transaction, site: str, acknowledgement: Acknowledgement) -> None:

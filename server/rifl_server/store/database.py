@@ -16,7 +16,7 @@ from rifl_server.store.tables import audit
 
 T = TypeVar("T")
 
-REVISION = "2"  # the newest migration
+REVISION = "3"  # the newest migration
 CACHE_SIZE = 32
 AUDIT_HEAD = select(audit.c.number, audit.c.hash).order_by(audit.c.number.desc()).limit(1)
 

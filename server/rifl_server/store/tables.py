@@ -124,6 +124,7 @@ assignments = Table(  # one for each site that a round asks
     Column("digest", Text),
     Column("receipt", Text),
     Column("answer", Text),
+    Column("notice", Text),  # the site's latest word on why it has not answered
     Index("assignments_by_state", "state", "study"),
 )
 

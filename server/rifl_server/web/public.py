@@ -31,6 +31,7 @@ _EXTRA_SCHEMAS = (
     outbound.Answer,
     outbound.Acknowledgement,
     outbound.KeyChange,
+    outbound.Notice,
     messages.Task,
     messages.Receipt,
 )

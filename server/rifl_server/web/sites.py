@@ -12,7 +12,7 @@ from rifl.wire import http
 from rifl.wire.api import SiteName
 from rifl.wire.documents import Document, Envelope
 from rifl.wire.messages import INBOX_PATH, UPLOAD_PATHS, Inbox
-from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice
 from rifl_server.service.access import not_recognised
 from rifl_server.service.inbox import Poll
 from rifl_server.service.uploads import SignedRequest
@@ -75,6 +75,7 @@ _upload(Answer, Envelope, "Answer a round, and get a signed receipt")
 _upload(Acknowledgement, SiteName, "Acknowledge a copy of a result")
 _upload(Enrolment, SiteName, "Enrol a key with an invitation")
 _upload(KeyChange, SiteName, "Rotate the site's key")
+_upload(Notice, SiteName, "Say why a round is not answered yet")
 
 
 @router.get(

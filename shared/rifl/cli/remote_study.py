@@ -1,5 +1,6 @@
 """`rifl study`."""
 
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,11 +10,12 @@ from typer import Argument, Option, echo
 from rifl.cli import remote_views as views
 from rifl.cli.terminal import AsJson, Commands, Report, print_json, print_table, say, show_result
 from rifl.errors import InputError
+from rifl.report.safe import printable
 
 if TYPE_CHECKING:
     from rifl.client import Client
     from rifl.report.result import Result
-    from rifl.wire.api import StudyStatus
+    from rifl.wire.api import SiteProgress, StudyStatus
 
 study = Commands("Create studies at a coordinator, follow them and read their results.")
 
@@ -56,7 +58,7 @@ def create(
         created = client.create_study(specification, key=key)
         if wait:
             echo(f"Waiting for study {created.id}.", err=True)
-            _show(client.wait(created.id), as_json)
+            _show(client.wait(created.id, watch=_delay_printer()), as_json)
         else:
             _show_status(created, as_json)
 
@@ -123,7 +125,7 @@ def wait_for_result(
 ) -> None:
     """Wait for the result, and show it."""
     with connect(profile) as client:
-        _show(client.wait(id, label=label, timeout=timeout), as_json, csv, report)
+        _show(client.wait(id, label=label, timeout=timeout, watch=_delay_printer()), as_json, csv, report)
 
 
 @study.command()
@@ -204,7 +206,6 @@ def _show(result: "Result", as_json: bool, csv: Path | None = None, report: Path
 
 
 def _show_status(status: "StudyStatus", as_json: bool) -> None:
-    from rifl.disclosure.refusals import REASONS
     from rifl.report.wording.attendance import nobody_in
 
     if as_json:
@@ -221,10 +222,33 @@ def _show_status(status: "StudyStatus", as_json: bool) -> None:
     rows = (
         (
             site.name,
-            *(progress.replace("_", " ") for progress in site.rounds),
-            "upgrade needed" if site.upgrade_needed else site.reason and REASONS[site.reason],
+            *site.rounds_in_words,
+            _remark(site),
             "yes" if site.acknowledged else "",
         )
         for site in status.sites
     )
     return print_table(("Site", *rounds, "Reason", "Has its copy"), rows)
+
+
+def _remark(site: "SiteProgress") -> str:
+    from rifl.disclosure.refusals import REASONS
+
+    if site.upgrade_needed:
+        return "upgrade needed"
+    if site.reason:
+        return REASONS[site.reason]
+    return "" if "waiting" in site.rounds else site.delay_in_words
+
+
+def _delay_printer() -> Callable[["StudyStatus"], None]:
+    """Says what holds a study up, each time that changes."""
+    said = ""
+
+    def watch(status: "StudyStatus") -> None:
+        nonlocal said
+        if status.delays not in ("", said):
+            echo(printable(f"Waiting for {status.delays}"), err=True)
+        said = status.delays
+
+    return watch

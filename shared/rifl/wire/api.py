@@ -13,6 +13,7 @@ from rifl.study.durations import Duration
 from rifl.study.options import KindName
 from rifl.text import listing
 from rifl.wire.documents import Envelope
+from rifl.wire.outbound import Delay
 
 PAGE_SIZE = 500
 AUDIT_CHAIN = HashChain("audit log", separators=(",", ":"))
@@ -133,6 +134,23 @@ class SiteProgress(ApiReply):
     """Whether the site has verified and stored its copy of the result."""
     upgrade_needed: bool = False
     """Its agent lacks a feature that the study requires, so it can neither answer nor get its copy."""
+    delay: Delay | None = None
+    """Why it has not answered, if it has said."""
+    columns: tuple[Name, ...] = ()
+    """The study's columns that need attention there."""
+
+    @property
+    def delay_in_words(self) -> str:
+        """Empty if it has given no reason."""
+        words = (self.delay or "").replace("_", " ")
+        return f"{words}: {', '.join(self.columns)}" if self.columns else words
+
+    @property
+    def rounds_in_words(self) -> list[str]:
+        return [
+            (self.delay_in_words if progress == "waiting" else "") or progress.replace("_", " ")
+            for progress in self.rounds
+        ]
 
 
 class ReanalysisInfo(ApiReply):
@@ -148,6 +166,12 @@ class StudyStatus(StudyInfo):
     @property
     def waiting_for(self) -> list[str]:
         return [site.name for site in self.sites if "waiting" in site.rounds]
+
+    @property
+    def delays(self) -> str:
+        """What the awaited sites have said; empty if nothing."""
+        delayed = [site for site in self.sites if site.delay and "waiting" in site.rounds]
+        return f"{listing([f'{site.name} ({site.delay_in_words})' for site in delayed])}." if delayed else ""
 
     @property
     def must_upgrade(self) -> list[str]:

@@ -12,7 +12,7 @@ from rifl.schema import Digest, Message, Name, PublicKey, RoundNumber, StudyId
 from rifl.study.study import Study
 from rifl.wire.documents import Document, Envelope, format_of
 from rifl.wire.feature_list import FeatureList
-from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice
 
 INBOX_PATH = "/v1/site/inbox"
 UPLOAD_PATHS = {
@@ -20,6 +20,7 @@ UPLOAD_PATHS = {
     Answer.KIND: "/v1/site/answers",
     Acknowledgement.KIND: "/v1/site/acknowledgements",
     KeyChange.KIND: "/v1/site/keys",
+    Notice.KIND: "/v1/site/notices",
 }
 
 

@@ -46,11 +46,9 @@ class Ledger:
         return Entry(*row)
 
     def find(self, kind: str, study: str | None = None, round: int | None = None) -> list[Entry]:
-        rows = self._database.execute(
-            "SELECT * FROM ledger WHERE kind = :kind AND (:study IS NULL OR study = :study)"
-            " AND (:round IS NULL OR round = :round) ORDER BY number",
-            {"kind": kind, "study": study, "round": round},
-        )
+        given = {"kind": kind, "study": study, "round": round}
+        matches = " AND ".join(f"{name} = :{name}" for name, value in given.items() if value is not None)
+        rows = self._database.execute(f"SELECT * FROM ledger WHERE {matches} ORDER BY number", given)
         return [Entry(*row) for row in rows]
 
     def entry(self, number: int) -> Entry:
