@@ -2,15 +2,18 @@
 
 import hashlib
 import re
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 from pydantic_core import from_json
 
 from rifl.errors import InputError
 from rifl.schema import Message, PublicKey
 
 _MEDIA_TYPE = re.compile(r"application/vnd\.rifl\.(?P<kind>[a-z-]+)\.v(?P<version>[1-9]\d{0,5})\+json")
+
+MARK_LENGTH = 24
+Mark = Annotated[str, StringConstraints(pattern=rf"^[0-9a-f]{{{MARK_LENGTH}}}$")]  # the start of a digest
 
 
 class Document(Message):
@@ -84,6 +87,11 @@ class Envelope(Message):
     def digest(self) -> str:
         """Identifies the document, whoever signed it."""
         return hashlib.sha256(self.payload).hexdigest()
+
+    @property
+    def mark(self) -> str:
+        """Identifies it to whoever holds it. Unlike the digest, it cannot be found by guessing the text."""
+        return hashlib.sha256(self.signatures[0].sig).hexdigest()[:MARK_LENGTH]
 
     @property
     def kind(self) -> str | None:

@@ -10,17 +10,19 @@ from rifl import limits
 from rifl.errors import InputError
 from rifl.schema import Digest, Message, Name, PublicKey, RoundNumber, StudyId
 from rifl.study.study import Study
-from rifl.wire.documents import Document, Envelope, format_of
+from rifl.wire.documents import Document, Envelope, Mark, format_of
 from rifl.wire.feature_list import FeatureList
-from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice, Records
 
 INBOX_PATH = "/v1/site/inbox"
+DELIVERIES_PATH = "/v1/site/deliveries"
 UPLOAD_PATHS = {
     Enrolment.KIND: "/v1/enrolments",
     Answer.KIND: "/v1/site/answers",
     Acknowledgement.KIND: "/v1/site/acknowledgements",
     KeyChange.KIND: "/v1/site/keys",
     Notice.KIND: "/v1/site/notices",
+    Records.KIND: "/v1/site/records",
 }
 
 
@@ -114,6 +116,34 @@ class Receipt(Document):
     answer: Digest
 
 
+class Closure(Document):
+    """Which answers a study closed with. From it, a restored coordinator reaches the same result again."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    KIND = "closure"
+
+    study: Digest
+    round: RoundNumber
+    """The last that has closed."""
+    answers: tuple[Mark, ...]
+    """Of all rounds so far, sorted, each as `Envelope.mark`."""
+    result: Digest | None = None
+    disputed: bool = False
+    """A site has shown that this result conflicts with what the coordinator signed before."""
+
+
+class Holding(Message):
+    """What the coordinator has of one study, for one site."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    round: int
+    answers: tuple[Mark, ...] = ()
+    """The site's own, by the start of their digests."""
+    result: Mark | None = None
+
+
 class Bundle(Message):
     """All that is needed to recompute a result offline."""
 
@@ -145,6 +175,14 @@ class Inbox(Message):
     """Open rounds that the site has not answered."""
     deliveries: tuple[Delivery, ...] = ()
     """Results that the site has not acknowledged."""
+    large_deliveries: tuple[Digest, ...] = ()
+    """The studies whose deliveries are fetched one by one, so that they cannot hold up the rest."""
+    closures: tuple[Envelope, ...] = ()
+    """For the deliveries, and for tasks after a first round."""
+    holdings: dict[Mark, Holding] | None = None
+    """By the start of each study's hash. Given on connecting, so that the site can return what is lost."""
+    records_wanted: tuple[Digest, ...] = ()
+    """The studies that wait for this site's records."""
     receipts: tuple[Envelope, ...] = ()
     """In a carried inbox: for the answers in each study that the site has not acknowledged."""
     cursor: str = Field(default="", pattern=r"^[0-9a-f]{0,64}$")

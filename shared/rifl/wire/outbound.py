@@ -101,3 +101,19 @@ class Acknowledgement(Document):
 
     study: Digest
     site: Name
+
+
+class Records(Document):
+    """What the coordinator signed about a study, returned since it has lost some or has asked for it."""
+
+    KIND = "records"
+
+    study: Digest
+    site: Name
+    plan: Envelope | None = None
+    """Only if the coordinator does not know the study."""
+    receipts: tuple[Envelope, ...] = Field(default=(), max_length=limits.ROUNDS)
+    closure: Envelope | None = None
+    """The one that reaches furthest."""
+    site_copy: Envelope | None = None
+    """Only of a result that came without a closure."""

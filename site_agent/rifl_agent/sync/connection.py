@@ -10,7 +10,7 @@ from rifl import limits
 from rifl.errors import TrustError, UnreachableError
 from rifl.wire import http
 from rifl.wire.keys import Key
-from rifl.wire.messages import INBOX_PATH, UPLOAD_PATHS, Inbox
+from rifl.wire.messages import DELIVERIES_PATH, INBOX_PATH, UPLOAD_PATHS, Delivery, Inbox
 from rifl.wire.transport import HttpClient
 from rifl_agent.storage.ledger import Entry
 from rifl_agent.storage.site import Site
@@ -48,6 +48,9 @@ class Connection:
         """None if the inbox is still as it was at `after`."""
         reply = self._request("GET", f"{INBOX_PATH}?after={after}&wait={wait}", key)
         return Inbox.parse(reply, "The coordinator's reply") if reply else None
+
+    def delivery(self, key: Key, study: str) -> Delivery:
+        return Delivery.parse(self._request("GET", f"{DELIVERIES_PATH}/{study}", key), "The delivery")
 
     def _request(self, method: str, path: str, key: Key, body: bytes = b"") -> bytes:
         def sign(request: httpx.Request) -> None:

@@ -42,6 +42,12 @@ def receive(site: Site, inbox: Inbox) -> None:
         site.store.set_tasks(tasks)
 
 
+def receive_delivery(site: Site, delivery: Delivery) -> None:
+    """One that was too large for the inbox."""
+    with Faults() as faults, site.store.transaction(), faults.noted():
+        _take_result(site, delivery)
+
+
 def new_key_of(entry: Entry) -> str | None:
     if entry.kind == Enrolment.KIND:
         return entry.envelope.unverified(Enrolment).public_key
