@@ -14,7 +14,7 @@ from rifl.disclosure.rules import rules_of
 from rifl.errors import InputError
 from rifl.wire import keys
 from rifl.wire.documents import Document
-from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Note
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Note, Records
 from rifl_agent.release import approval, similar
 from rifl_agent.release.drafting import Draft, Drafter
 from rifl_agent.storage.ledger import Entry
@@ -104,6 +104,14 @@ def acknowledge(site: Site, study_hash: str) -> None:
         site.store.queue(earlier[-1])
     else:
         site.store.queue(_record(site, Acknowledgement(study=study_hash, site=site.identity.site), key))
+
+
+def return_records(site: Site, records: Records) -> None:
+    """Call inside a transaction. They hold nothing but documents that the coordinator signed."""
+    key = site.key()
+    body = keys.sign(records, key).to_bytes()
+    earlier = (entry for entry in site.ledger.find(Records.KIND, records.study) if entry.body == body)
+    site.store.queue(next(earlier, None) or _record(site, records, key))
 
 
 def _drafts(site: Site, request: Request) -> list[Draft]:

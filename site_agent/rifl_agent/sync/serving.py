@@ -107,6 +107,9 @@ def _turn(site: Site, connection: Connection, cursor: str, wait: int) -> str:
         act_on(site, inbox)
     finally:
         send_queued(site, connection)
+    for study in inbox.large_deliveries if inbox else ():
+        receiving.receive_delivery(site, connection.delivery(site.key(), study))
+        send_queued(site, connection)
     return inbox.cursor if inbox else cursor
 
 
@@ -118,10 +121,10 @@ def _send(site: Site, connection: Connection, entry: Entry) -> None:
         _handle_refusal(site, connection, entry, refusal)
         return
     with site.store.transaction():
-        if entry.kind == Answer.KIND:
-            receiving.take_receipt(site, Envelope.parse(reply, "The receipt"))
-        else:
+        if entry.kind != Answer.KIND:
             receiving.settle(site, entry)
+        elif reply:  # a coordinator that is recovering gives its receipt later, so the answer stays queued
+            receiving.take_receipt(site, Envelope.parse(reply, "The receipt"))
 
 
 def _handle_refusal(site: Site, connection: Connection, entry: Entry, refusal: RefusedError) -> None:
