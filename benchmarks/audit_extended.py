@@ -26,6 +26,7 @@ from rifl.disclosure.noise import Noise
 from rifl.disclosure.protection import Protection
 from rifl.errors import FitError
 from rifl.models.sample import Sample
+from rifl.pipeline.prepared import Prepared
 from rifl.simulation.extended import TARGET, HighdimDesign, MaximinDesign, TreatmentDesign
 from rifl.simulation.in_memory import simulated_protection
 
@@ -93,7 +94,7 @@ def opening(case, samples):
             if (study.schedule[round - 1] == "target") == (site == TARGET):
                 protection = simulated_protection(analysis, site, 0)
                 request = SiteRound(analysis, site, round, 0, protection, received, memories.get(site, {}))
-                release = kind_of(analysis.kind).answer(request, sample)
+                release = kind_of(analysis.kind).answer(request, Prepared.of(sample))
                 notes[site], memories[site] = release.shared, release.memory
     return SiteRound(analysis, case.site, case.round, notes=notes, memory=memories.get(case.site, {}))
 
@@ -147,7 +148,7 @@ def audit(case, change, hospitals, rng, *, draws=1, noisy=True):
 
             def sent(sample, noise, request=request):
                 asked = replace(request, protection=Known(noise=noise))
-                return fields(kind_of(request.analysis.kind).answer(asked, sample))
+                return fields(kind_of(request.analysis.kind).answer(asked, Prepared.of(sample)))
 
             first, second = (sent(sample, Silent((b"",))) for sample in pair)
             for coin in rng.integers(2, size=draws):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from rifl import rounds
 from rifl.analyses.kind import Transcript
 from rifl.analyses.table import kind_of
+from rifl.interactions import subgroups_of
 from rifl.method import METHOD_VERSION
 from rifl.results.analyses import AnalysisResult
 from rifl.results.findings import Findings, Run, SiteCopy
@@ -34,9 +35,13 @@ def conclude(
         answers[answer.round - 1][answer.site] = answer
         digests[answer.site].append(digest)
     silent = {site for site in digests if _fell_silent(site, study, answers)}
-    results = tuple(
-        _result(analysis, rounds.transcript(answers, at), plan.seed, digests, silent)
+    each = [
+        (analysis, _result(analysis, rounds.transcript(answers, at), plan.seed, digests, silent))
         for at, analysis in enumerate(study.analyses)
+    ]
+    results = tuple(
+        result.model_copy(update={"subgroups": subgroups_of(analysis, each, plan.seed)})
+        for analysis, result in each
     )
     return Findings(name=study.name, method_version=METHOD_VERSION, seed=plan.seed, analyses=results, run=run)
 
@@ -73,6 +78,8 @@ def _result(
         "measure": conclusion.measure,
         "targets": conclusion.targets,
         "sites": sites,
+        "role": analysis.role,
+        "subgroup_of": analysis.subgroup and analysis.subgroup.of,
     }
     assumptions = {name: getattr(analysis, name) for name in Assumptions.model_fields}
     return conclusion.shape.model_validate({**fields, **assumptions, **conclusion.particulars})

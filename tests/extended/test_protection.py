@@ -16,6 +16,7 @@ from rifl.disclosure.vectors import protect_jointly
 from rifl.errors import FitError
 from rifl.models.population import describe_population
 from rifl.models.sample import Sample
+from rifl.pipeline.prepared import Prepared
 from rifl.simulation.extended import TARGET
 from rifl.simulation.in_memory import answer_in_memory, simulated_protection
 from rifl.study.study import Study
@@ -76,7 +77,7 @@ def test_a_lassos_slopes_have_noise_besides_that_of_the_secret_folds():
     (analysis,), sample = LASSO.study.analyses, draw(LASSO)[FIRST]
     protection = simulated_protection(analysis, FIRST, 1)
     one, other = (
-        kind_of("maximin").answer(SiteRound(analysis, FIRST, 1, 0, protection, notes), sample)
+        kind_of("maximin").answer(SiteRound(analysis, FIRST, 1, 0, protection, notes), Prepared.of(sample))
         for notes in ({}, {"peer": Slopes(slopes=[1])})  # the same folds, and other noise
     )
     slopes, others = np.array(one.summary.slopes), np.array(other.summary.slopes)
@@ -88,7 +89,9 @@ def test_another_model_from_a_peer_gets_other_noise():
     (analysis,), target = MAXIMIN.study.analyses, draw(MAXIMIN)[TARGET]
     request = SiteRound(analysis, TARGET, 2, protection=simulated_protection(analysis, TARGET, 1))
     one, other = (
-        kind_of("maximin").answer(replace(request, notes={FIRST: Slopes(slopes=[b] * 12)}), target).summary
+        kind_of("maximin")
+        .answer(replace(request, notes={FIRST: Slopes(slopes=[b] * 12)}), Prepared.of(target))
+        .summary
         for b in (1, 1 + 1e-9)
     )
     assert np.abs(np.subtract(one.vectors[FIRST], other.vectors[FIRST])).max() > 0.01
@@ -176,7 +179,7 @@ def test_the_least_effective_arm_is_blurred():
     for secret in range(20):
         request = SiteRound(analysis, FIRST, 2, 0, simulated_protection(analysis, FIRST, secret), notes)
         try:
-            codes.add(kind_of("tate").answer(request, moved).summary.kind)
+            codes.add(kind_of("tate").answer(request, Prepared.of(moved)).summary.kind)
         except FitError as error:
             codes.add(error.reason)
     assert codes == {"treatment_effect", "no_overlap"}

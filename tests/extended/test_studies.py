@@ -11,6 +11,7 @@ from rifl.analyses.table import kind_of, words_of
 from rifl.disclosure.summaries import Headcount, OutcomeModels, Slopes
 from rifl.errors import FitError, InputError
 from rifl.models.sample import Sample
+from rifl.pipeline.prepared import Prepared
 from rifl.simulation.engine import simulate
 from rifl.simulation.extended import TARGET, HighdimDesign, MaximinDesign, TreatmentDesign, consortium, design
 from rifl.simulation.in_memory import simulated_protection
@@ -57,7 +58,7 @@ def run(study, samples, change=lambda step, release: release, *, secret=None):
             request = SiteRound(analysis, site, round, 0, protection, notes, memories.get(site, {}))
             header = {"study": "0" * 64, "round": round, "site": site}
             try:
-                if release := change(request, kind.answer(request, samples[site])):
+                if release := change(request, kind.answer(request, Prepared.of(samples[site]))):
                     answer = Answer.read(
                         Answer(**header, replies=[Reply(summary=release.summary)]).to_bytes()
                     )
@@ -187,7 +188,7 @@ def test_the_target_does_not_apply_a_model_aimed_at_one_patient():
     step = SiteRound(
         design.study.analyses[0], TARGET, 2, notes={"aimed": aimed, "plain": Slopes(slopes=[1] * 60)}
     )
-    assert list(kind_of("maximin").answer(step, target).summary.vectors) == ["plain"]
+    assert list(kind_of("maximin").answer(step, Prepared.of(target)).summary.vectors) == ["plain"]
 
 
 def test_a_site_far_from_the_target_declines_and_the_rest_report_their_overlap():

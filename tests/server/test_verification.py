@@ -9,6 +9,7 @@ from rifl.analyses.kind import SiteRound
 from rifl.analyses.table import kind_of
 from rifl.conclusion import conclude
 from rifl.errors import InputError, TrustError
+from rifl.pipeline.prepared import Prepared
 from rifl.results.findings import Findings
 from rifl.simulation.extended import HighdimDesign, MaximinDesign, TreatmentDesign
 from rifl.verification import verify
@@ -143,7 +144,7 @@ def take_turn(site, sample, memories):
         notes = {note.site: note.content for note in (signed.unverified(Note) for signed in task.notes)}
         (analysis,), memory = plan.study.analyses, memories.get(site, {})
         request = SiteRound(analysis, site.name, task.round, plan.seed, notes=notes, memory=memory)
-        release = kind_of(analysis.kind).answer(request, sample)
+        release = kind_of(analysis.kind).answer(request, Prepared.of(sample))
         memories[site] = release.memory
         note = release.shared and keys.sign(Note(content=release.shared, **header), site.key)
         yield site.receipt_for(

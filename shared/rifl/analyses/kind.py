@@ -7,10 +7,11 @@ from rifl.disclosure.protection import Protection
 from rifl.disclosure.summaries import Shared, Summary
 from rifl.models.family import Measure
 from rifl.models.sample import Sample
+from rifl.pipeline.prepared import Prepared
 from rifl.results.analyses import AnalysisResult
 from rifl.results.sites import SiteReport
 from rifl.results.targets import Target
-from rifl.schema import Tagged
+from rifl.schema import Message
 from rifl.study.analysis import Analysis
 from rifl.study.labels import Naming
 from rifl.wire.outbound import Reply
@@ -89,11 +90,16 @@ class Words:
 
 @dataclass(frozen=True)
 class AnalysisKind:
-    answer: Callable[[SiteRound, Sample], Release]
+    answer: Callable[[SiteRound, Prepared], Release]
     """The site step. Raises `FitError` to decline."""
     check: Callable[[Analysis, str, Summary, Shared | None, Transcript], None]
     """Raises `InputError` unless a site's summary and note suit the round after the transcript."""
     combine: Callable[[Analysis, Sequence[str], Transcript, int], Conclusion]
     """From the sorted roster, the transcript and the seed. Rounds that had nobody to ask are empty."""
-    messages: Callable[[Analysis], Sequence[type[Tagged]]]
+    messages: Callable[[Analysis], Sequence[type[Message]]]
     """All that its sites send."""
+
+
+def on_sample(answer: Callable[[SiteRound, Sample], Release]) -> Callable[[SiteRound, Prepared], Release]:
+    """For a site step that takes complete rows."""
+    return lambda request, prepared: answer(request, prepared.sample)

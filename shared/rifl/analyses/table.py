@@ -16,6 +16,8 @@ def kind_of(name: KindName) -> AnalysisKind:
             from rifl.analyses.tate.kind import KIND
         case "maximin":
             from rifl.analyses.maximin.kind import KIND
+        case "description":
+            from rifl.analyses.description.kind import KIND
         case _:
             assert_never(name)
     return KIND
@@ -33,6 +35,8 @@ def words_of(name: KindName | Literal["summaries"]) -> Words:
             from rifl.analyses.tate.words import WORDS
         case "maximin":
             from rifl.analyses.maximin.words import WORDS
+        case "description":
+            from rifl.analyses.description.words import WORDS
         case _:
             assert_never(name)
     return WORDS

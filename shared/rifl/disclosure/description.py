@@ -1,15 +1,20 @@
 """Patient flow and Table 1. Their noise is unbiased, so that a consortium's totals add up."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from rifl.arrays import Column, Floats
 from rifl.disclosure.dominance import rests_on_few, squared_deviations
+from rifl.disclosure.minimums import Minimums
 from rifl.disclosure.noise import COUNT_SD, Noise
 from rifl.disclosure.protection import Protection
 from rifl.disclosure.summaries import Baseline, Flow
 from rifl.study.covariates.covariate import Covariate
 
 HEAVY_LOSS = 0.2  # of eligible patients
+ROWS_TOGETHER = 8  # one patient moves every row of a table, so a longer one gets more noise in each
 MOMENT_NOISE = 1.5  # times the largest influence, so that each of the two layers is as large as that
 
 
@@ -25,35 +30,59 @@ def patient_flow(excluded: int | None, missing: int, analysed: int, protection: 
     )
 
 
-def describe(covariate: Covariate, values: Column, whole: Column, protection: Protection) -> Baseline:
-    """One row of Table 1, from one value for each patient.
+def exclusions(counts: Sequence[int], protection: Protection) -> list[int]:
+    """They add up to the flow's count of the excluded."""
+    total = protection.count("excluded", sum(counts))
+    noise = protection.noise.about("exclusions", protection.criteria, protection.outcome)
+    return shares_of(total, np.array(counts), noise)
+
+
+def describe(
+    covariate: Covariate, values: Column, whole: Column, protection: Protection, rows: int
+) -> Baseline:
+    """One of a model's `rows` of Table 1, from one value for each patient.
 
     Noise and withholding go by the `whole` column. Else they would show which subgroup holds its outlier.
     """
     noise = protection.noise.about("baseline", protection.identity(covariate.label))
     if categories := covariate.categories:
         counts = np.bincount(values, minlength=len(categories))
-        released = _counts(counts, protection.patients(len(values)), noise)
+        released = shares_of(protection.patients(len(values)), counts, noise, rows)
         return Baseline(covariate=covariate.label, levels=dict(zip(categories, released, strict=True)))
-    if not noise.exact and rests_on_few(squared_deviations(whole), protection.minimums.term_support, noise):
+    if is_dominated(whole, protection.minimums, noise):
         return Baseline(covariate=covariate.label)
-    mean, sd = _moments(values, whole, noise)
-    return Baseline(covariate=covariate.label, mean=mean, sd=sd)
+    mean, variance = moments(values, (whole.min(), whole.max()), noise, rows)
+    return Baseline(covariate=covariate.label, mean=mean, sd=math.sqrt(max(variance, 0)))
 
 
-def _counts(counts: Column, total: int, noise: Noise) -> list[int]:
-    """They add up to the released `total`, or each covariate would be one more look at the true one."""
-    levels = len(counts)
-    errors = noise.normals(levels) * COUNT_SD * np.sqrt(levels / (levels - 1))
+def is_dominated(whole: Floats, minimums: Minimums, noise: Noise) -> bool:
+    if noise.exact:
+        return False
+    return not len(whole) or rests_on_few(squared_deviations(whole), minimums.term_support, noise)
+
+
+def shares_of(total: int, counts: Column, noise: Noise, rows: int = 1) -> list[int]:
+    """They add up to the released `total`, or each column would be one more look at the true one."""
+    if (levels := len(counts)) == 1:
+        return [total]
+    errors = noise.normals(levels) * COUNT_SD * _widening(rows) * np.sqrt(levels / (levels - 1))
     noisy = counts + errors - errors.mean() + (total - counts.sum()) / levels
     return [int(count) for count in np.diff(np.cumsum(noisy).round(), prepend=0)]
 
 
-def _moments(values: Floats, whole: Floats, noise: Noise) -> tuple[float, float]:
-    """A patient at distance r from the mean moves it by r / n, and the variance by about r^2 / n."""
+def moments(values: Floats, span: tuple[float, float], noise: Noise, rows: int = 1) -> tuple[float, float]:
+    """The mean and variance. A patient at distance r from the mean moves them by r / n and about r^2 / n."""
     n, mean = len(values), values.mean()
     deviations = values - mean
-    farthest = max(whole.max() - mean, mean - whole.min())
-    on_mean, on_variance = noise.normals(2) * MOMENT_NOISE * farthest / n
-    variance = deviations @ deviations / (n - 1) + on_variance * farthest
-    return float(mean + on_mean), float(np.sqrt(max(variance, 0)))
+    farthest = max(span[1] - mean, mean - span[0])
+    on_mean, on_variance = noise.normals(2) * MOMENT_NOISE * _widening(rows) * farthest / n
+    return float(mean + on_mean), float(deviations @ deviations / (n - 1) + on_variance * farthest)
+
+
+def count_sd(rows: int) -> float:
+    """Of a count in a table of so many rows."""
+    return COUNT_SD * _widening(rows)
+
+
+def _widening(rows: int) -> float:
+    return math.sqrt(max(rows / ROWS_TOGETHER, 1))

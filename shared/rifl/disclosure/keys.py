@@ -56,6 +56,10 @@ def noise_keys(
         sorted((naming.term_identity(term), term.name in needed) for term in model.terms),
         sorted((of[label], checksum) for label, checksum in identities.described.items()),
     ]
+    if not analysis.options.TAKES_TARGETS:
+        question += [analysis.options.definition, analysis.arm and of[analysis.arm.label]]
+    if analysis.kind == "description":  # it counts each patient under the first criterion that they fail
+        question.append(identities.criteria)
     if not analysis.options.UNIT_FREE:
         question += [analysis.model_dump_json(exclude_defaults=True, include=_STATED), seed]
     return Noise((*cohort.keys, *cohort.about(*question).keys))

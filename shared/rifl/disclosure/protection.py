@@ -19,6 +19,7 @@ class Protection:
     outcome: str = ""  # what it is, whatever the study calls it
     covariates: Mapping[str, str] = field(default_factory=dict)  # likewise, by label
     unmeasured: frozenset[str] = frozenset()  # covariates that are constant in the site's whole table
+    criteria: tuple[str, ...] = ()  # what each is, in the study's order
 
     @property
     def exact(self) -> bool:

@@ -11,6 +11,7 @@ from rifl.schema import Bounded, Message, Name, Numbers, Tagged
 
 Count = Annotated[int, Field(ge=0, le=10**12)]
 Approximate = Annotated[int, Field(ge=-1000, le=10**12)]  # unbiased noise can take a small count below zero
+Moment = Annotated[float, Field(ge=-1e210, le=1e210)]
 Vector = Annotated[tuple[float, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
 Matrix = Annotated[tuple[Vector, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
 
@@ -46,6 +47,35 @@ class RegressionSummary(Tagged):
     )
     """By target: its precision under no effect, from which its pooling weight follows."""
     proportional_hazards_p: Noisy[float | None] = Field(default=None, ge=0, le=1)
+
+
+class Distribution(Message):
+    """One column in one arm: counts by level, or the moments of a number."""
+
+    missing: Noisy[Approximate]
+    counts: Noisy[tuple[Approximate, ...]] = Field(default=(), max_length=limits.LEVELS)
+    mean: Noisy[Moment | None] = None
+    variance: Noisy[Moment | None] = None
+    """Unbiased noise can take it below zero."""
+
+
+class ArmSummary(Message):
+    """None is withheld, and so is all but the size of an arm that is too small."""
+
+    n: Noisy[Approximate]
+    columns: Noisy[dict[Name, Distribution]] = Field(default={}, max_length=limits.TERMS)
+    outcome: Noisy[Distribution | None] = None
+    """Patients with no event, the event and a competing one; or each patient's count or measurement."""
+    follow_up: Noisy[Distribution | None] = None
+    """Each patient's time at risk."""
+
+
+class DescriptionSummary(Tagged):
+    kind: Literal["description"] = "description"
+    n: Noisy[Count]
+    excluded: Noisy[tuple[Approximate, ...]] = Field(default=(), max_length=limits.CRITERIA + 1)
+    """Under the first criterion that they fail, and lastly for no time at risk."""
+    arms: Noisy[tuple[ArmSummary, ...]] = Field(min_length=1, max_length=limits.LEVELS)
 
 
 # The other analyses. A symmetric matrix travels as its lower triangle.
@@ -177,6 +207,7 @@ class Corrections(Tagged):
 # A summary goes to the coordinator. What is shared goes on, through it, to the next round's sites.
 Summary = Annotated[
     RegressionSummary
+    | DescriptionSummary
     | (Effects | Distances)
     | (Headcount | TargetMoments | TreatmentEffect)
     | (LinearModel | Population | Corrections),

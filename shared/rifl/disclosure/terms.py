@@ -166,19 +166,27 @@ def _group(sample: Sample, terms: Sequence[Term], protection: Protection) -> dic
             levels.setdefault(label, []).append(column != 0)
             continue
         differs = column != value
-        if label in protection.unmeasured or (protection.exact and not differs.any()):
-            message = (
-                f"All, or nearly all, have one value of {term.name}. Often that means it was not measured."
-            )
-            raise FitError("constant_covariate", message)
+        if term.factors[0].covariate.LOCAL_TERMS:
+            differs = column != 0
+        elif protection.exact and not differs.any():
+            raise _constant(term)
+        if label in protection.unmeasured:
+            raise _constant(term)
         high = upper_of_two(column)
-        groups.setdefault(label, _Groups([differs] if high is None else [~high, high]))
+        groups[term.name] = _Groups([differs] if high is None or not differs.any() else [~high, high])
+        groups.setdefault(label, groups[term.name])
     return groups | {label: _Groups([~reduce(np.logical_or, rows), *rows]) for label, rows in levels.items()}
+
+
+def _constant(term: Term) -> FitError:
+    message = f"All, or nearly all, have one value of {term.labels[0]}. Often that means it was not measured."
+    return FitError("constant_covariate", message)
 
 
 def _cells(term: Term, covariates: dict[str, _Groups], crossed: set[tuple[str, ...]]) -> Iterator[Bools]:
     """The groups of rows that a term compares, its own first."""
-    sides = [covariates[factor.covariate.label].compared(factor.level) for factor in term.factors]
+    own = (c.term_names[at] if c.LOCAL_TERMS else c.label for c, at in term.factors)
+    sides = [covariates[name].compared(f.level) for name, f in zip(own, term.factors, strict=True)]
     cells = [reduce(np.logical_and, cell) for cell in product(*sides)]
     yield from cells
     if len(term.factors) == 1:  # beside an interaction, a main effect holds at its partner's reference

@@ -17,7 +17,7 @@ def sample_of(rows: Rows, terms: Sequence[Term]) -> Sample:
     parts: dict[str, Column] = {
         role: _renumbered(values[rows.kept])
         if role in _GROUPS
-        else values[rows.kept].astype(float, copy=False)
+        else values[rows.kept].astype(bool if role == "competing" else float, copy=False)
         for role, values in rows.roles.items()
     }
     return Sample(x=_design_matrix(terms, rows.covariates, rows.kept), **parts)

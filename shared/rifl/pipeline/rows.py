@@ -1,6 +1,6 @@
 """The rows on their way to a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,15 @@ class Rows:
     gaps: list[Gap]
     kept: Bools
     dropped: dict[str, int]  # each row under its first cause
+    may_lack: set[str] = field(default_factory=set)  # columns in which a gap does not drop its row
+
+    def observed(self, *columns: str) -> Bools:
+        """The rows, kept or not, that have no gap in these columns."""
+        found = np.ones_like(self.kept)
+        for gap in self.gaps:
+            if gap.column in columns:
+                found &= ~gap.rows
+        return found
 
     def drop(self, rows: Bools, cause: str) -> None:
         if count := int(np.count_nonzero(rows & self.kept)):

@@ -1,16 +1,51 @@
-"""What one analysis ends in: intervals for a majority's effects, or a maximin model."""
+"""What one analysis ends in: intervals for a majority's effects, a maximin model or a description."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from rifl.models.family import Measure
+from rifl.results.description import Description
 from rifl.results.maximin import MaximinModel
 from rifl.results.sites import SiteReport
 from rifl.results.targets import Record, Target
 from rifl.schema import Name
+from rifl.study.analysis import Purpose
 from rifl.study.assumptions import Majority
 from rifl.study.options import KindName
+
+_FEWEST_OTHERS = 3  # with fewer, a site could take its own part from a total and read another's
+
+
+class Interaction(Record):
+    """Whether one target differs between the levels of a subgroup. Levels are compared within each site."""
+
+    target: str
+    p: float | None = None
+    """Of a Wald test that pools all the sites, and so is not robust. None if no site gave two levels."""
+    df: int = 0
+    sites: int = 0
+    contrasts: tuple[Target, ...] = ()
+    """Each later level less the first, with intervals that hold together under the study's assumption."""
+
+
+class Subgroups(Record):
+    name: str
+    levels: dict[str, str]
+    """For each level, the name of its analysis."""
+    interactions: tuple[Interaction, ...]
+
+    def for_site(self, site: str) -> Self:
+        interactions = tuple(
+            one.model_copy(
+                update={
+                    "p": one.p if one.sites > _FEWEST_OTHERS else None,
+                    "contrasts": tuple(contrast.for_site(site) for contrast in one.contrasts),
+                }
+            )
+            for one in self.interactions
+        )
+        return self.model_copy(update={"interactions": interactions})
 
 
 class AnalysisResult(Record):
@@ -25,13 +60,17 @@ class AnalysisResult(Record):
     simultaneous: bool = False
     targets: tuple[Target, ...]
     sites: tuple[SiteReport, ...]
+    role: Purpose | None = None
+    subgroup_of: Name | None = None
+    """Set on the analysis of one level of another's subgroups."""
+    subgroups: tuple[Subgroups, ...] = ()
 
     def for_site(self, site: str) -> Self:
         """The consortium's intervals, and nothing about another site."""
         own = tuple(report for report in self.sites if report.name == site)
-        return self.model_copy(
-            update={"sites": own, "targets": tuple(t.for_site(site) for t in self.targets)}
-        )
+        targets = tuple(target.for_site(site) for target in self.targets)
+        subgroups = tuple(one.for_site(site) for one in self.subgroups)
+        return self.model_copy(update={"sites": own, "targets": targets, "subgroups": subgroups})
 
 
 class MaximinResult(AnalysisResult):
@@ -45,4 +84,15 @@ class MaximinResult(AnalysisResult):
         return copy.model_copy(update={"targets": targets, "maximin": None})
 
 
-AnyResult = Annotated[MaximinResult | AnalysisResult, Field(union_mode="left_to_right")]
+class DescriptionResult(AnalysisResult):
+    analysis: Literal["description"]
+    description: Description | None = None
+    """Of all the sites together. In a site's copy it is that site's alone."""
+    by_site: dict[Name, Description] = {}
+
+    def for_site(self, site: str) -> Self:
+        update: dict[str, object] = {"description": self.by_site.get(site), "by_site": {}}
+        return super().for_site(site).model_copy(update=update)
+
+
+AnyResult = Annotated[MaximinResult | DescriptionResult | AnalysisResult, Field(union_mode="left_to_right")]

@@ -11,6 +11,7 @@ from rifl.disclosure.protection import Protection
 from rifl.disclosure.summaries import Shared
 from rifl.errors import FitError
 from rifl.models.sample import Sample
+from rifl.pipeline.prepared import Prepared
 from rifl.study.analysis import Analysis
 from rifl.study.study import Study
 from rifl.wire.outbound import Answer, Reply
@@ -49,7 +50,7 @@ def answer_in_memory(
             protection = simulated_protection(analysis, site, seed, minimums, exact=exact)
             request = SiteRound(analysis, site, round, seed, protection, notes, memories.get(site, {}))
             try:
-                release = kind_of(analysis.kind).answer(request, sample)
+                release = kind_of(analysis.kind).answer(request, Prepared.of(sample))
             except FitError as error:
                 reply = Reply.model_validate({"refusal": error.reason})
             else:

@@ -1,21 +1,42 @@
 """One analysis of a study, with all that it inherits filled in."""
 
 from collections.abc import Collection
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
 from rifl.schema import Name
+from rifl.study.covariates import AnyGrouping
 from rifl.study.criteria import Criterion
+from rifl.study.kinds import AnyOptions
 from rifl.study.model import Model
-from rifl.study.options import AnyOptions, KindName, Role
+from rifl.study.options import KindName, Role
+from rifl.study.parts import Part
 from rifl.study.question import Question
 from rifl.study.variables import Use
+
+Purpose = Literal["primary", "secondary", "sensitivity", "negative_control"]
+
+
+class Subgroup(Part):
+    """One level of one of an analysis's `subgroups`."""
+
+    of: Name
+    by: AnyGrouping
+    level: int
+
+    @property
+    def category(self) -> str:
+        return self.by.categories[self.level]
 
 
 class Analysis(Question):
     name: Name
     options: AnyOptions
+    role: Purpose | None = None
+    subgroup: Subgroup | None = None
+    has_baseline: bool = True
+    """Whether its answers describe its covariates. They need not where another analysis does."""
 
     @property
     def kind(self) -> KindName:
@@ -42,7 +63,8 @@ class Analysis(Question):
 
     def values_at(self, site: str) -> tuple[Use, ...]:
         """The columns whose values a site reads."""
-        variables = (*self.model_at(site).covariates, *self.criteria_at(site))
+        subgroup = [self.subgroup.by] if self.subgroup else []
+        variables = (*self.model_at(site).covariates, *self.criteria_at(site), *subgroup)
         response = () if site == self.target_site else self.model.response_uses
         return (*(use for variable in variables for use in variable.uses), *response)
 

@@ -22,7 +22,7 @@ def required(study: Study) -> frozenset[str]:
     return _EVERY_STUDY.union(
         {"labels"} if study.labels else (),
         *(
-            {a.kind, a.model.family, *(covariate.KIND for covariate in a.model.covariates)}
+            {a.kind, a.model.family or a.kind, *(covariate.KIND for covariate in a.model.covariates)}
             for a in study.analyses
         ),
     )

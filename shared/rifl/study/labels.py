@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from rifl import limits
 from rifl.schema import Message, Name
+from rifl.study.analysis import Analysis
 from rifl.study.covariates.covariate import Covariate, Factor, Term
 from rifl.study.model import Model
 from rifl.study.variables import Transformed
@@ -32,12 +33,16 @@ Labels = Annotated[
 _NONE = Label()
 
 
-def require_used(labels: Mapping[str, Label], models: Sequence[Model]) -> None:
+def require_used(labels: Mapping[str, Label], analyses: Sequence[Analysis]) -> None:
     """Raise `ValueError` unless each label is for an outcome or covariate, and for levels that it has."""
-    levels: dict[str, set[str]] = {model.outcome.column: set() for model in models}
-    for covariate in (covariate for model in models for covariate in model.covariates):
-        for key in (covariate.label, covariate.column):
-            levels.setdefault(key, set()).update(covariate.categories)
+    levels: dict[str, set[str]] = {a.model.outcome.label: set() for a in analyses if a.model.family}
+    for analysis in analyses:
+        groups = (analysis.arm, analysis.subgroup.by if analysis.subgroup else None)
+        for covariate in filter(None, (*analysis.model.covariates, *groups)):
+            for key in (covariate.label, covariate.column):
+                levels.setdefault(key, set()).update(covariate.categories)
+        for criterion in analysis.include:
+            levels.setdefault(criterion.column, set()).update(criterion.one_of or ())
     for key, label in labels.items():
         if key not in levels:
             raise ValueError(
@@ -57,7 +62,7 @@ class Naming:
 
     @property
     def outcome(self) -> str:
-        column = self.model.outcome.column
+        column = self.model.outcome.label
         given = self.labels.get(column, _NONE)
         return _with_unit(given.label or column, given.unit)
 

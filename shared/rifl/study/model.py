@@ -10,9 +10,10 @@ from rifl import limits
 from rifl.models.families import FAMILIES
 from rifl.models.family import Family
 from rifl.schema import Name
+from rifl.study.composites import AnyOutcome, outcome_of
 from rifl.study.covariates import AnyCovariate
 from rifl.study.covariates.covariate import Covariate, Factor, Term
-from rifl.study.outcomes import OUTCOME_KINDS, AnyOutcome, Binary, Outcome, TimeToEvent
+from rifl.study.outcomes import NoOutcome, Timed
 from rifl.study.parts import Part, require_distinct, require_known
 from rifl.study.variables import Transformed, Use
 
@@ -27,9 +28,10 @@ FamilyName = Annotated[str, AfterValidator(_is_a_family), Field(json_schema_extr
 
 
 class Model(Part):
-    family: FamilyName
-    outcome: AnyOutcome
-    covariates: tuple[AnyCovariate, ...] = Field(max_length=limits.HIGHDIM_TERMS)
+    family: FamilyName | None = None
+    """Only a description can do without a family and its outcome."""
+    outcome: AnyOutcome = Field(default=NoOutcome(), validate_default=True)
+    covariates: tuple[AnyCovariate, ...] = Field(default=(), max_length=limits.HIGHDIM_TERMS)
     interactions: tuple[tuple[Name, Name], ...] = Field(default=(), max_length=limits.TERMS)
     """Pairs of covariates; their terms are named `AGE:SEX=M`."""
     ties: Literal["efron", "breslow"] = "efron"
@@ -45,6 +47,7 @@ class Model(Part):
 
     @property
     def distribution(self) -> Family:
+        assert self.family
         return FAMILIES[self.family]
 
     @cached_property
@@ -83,34 +86,35 @@ class Model(Part):
     @field_validator("outcome", mode="before")
     @classmethod
     def _suits_the_family(cls, given: Any, info: ValidationInfo) -> Any:
+        stated = given not in (NoOutcome(), {})
         if "family" not in info.data:  # its own error is enough
-            return Binary(column="outcome")
-        family = FAMILIES[info.data["family"]]
-        fields = given.model_dump() if isinstance(given, Outcome) else given
-        because = f"the outcome of a {family.title} has none"
-        return OUTCOME_KINDS[family.outcome].among(OUTCOME_KINDS.values(), fields, because)
+            return NoOutcome()
+        if info.data["family"] is None:
+            if stated:
+                raise ValueError(f"give the model's `family`, one of {', '.join(map(repr, FAMILIES))}")
+            return NoOutcome()
+        if not stated:
+            raise ValueError('give one, as in { column = "DIED" }')
+        return outcome_of(FAMILIES[info.data["family"]], given)
 
     @field_validator("covariates")
     @classmethod
     def _are_distinct(cls, covariates: tuple[Covariate, ...]) -> tuple[Covariate, ...]:
-        if not covariates:
-            raise ValueError('list at least one, as in { column = "AGE", type = "numeric" }')
         require_distinct((covariate.label for covariate in covariates), "remove one or give it a `name`")
         return covariates
 
     @model_validator(mode="after")
     def _gives_each_column_one_role(self) -> Self:
-        time = None
-        if isinstance(self.outcome, TimeToEvent):
-            time = self.outcome.time
-        elif self.strata or self.ties != "efron":
+        if not isinstance(self.outcome, Timed) and (self.strata or self.ties != "efron"):
             raise ValueError(
                 f"remove `{'strata' if self.strata else 'ties'}`: only a time to an event has it"
             )
         if self.cluster and self.variance == "model":
             raise ValueError('remove `variance`: "model" would ignore `cluster`')
+        parts = getattr(self.outcome, "any_of", [self.outcome])
+        taken = {*self.outcome.sources, *(getattr(part, "time", None) for part in parts), self.strata}
         for at, covariate in enumerate(self.covariates):
-            if covariate.column in (self.outcome.column, time, self.strata):
+            if covariate.column in taken:
                 role = "strata" if covariate.column == self.strata else "outcome"
                 raise ValueError(f"remove `covariates[{at}]`: {covariate.column!r} is already in `{role}`")
         return self
@@ -130,7 +134,7 @@ class Model(Part):
                 f"{count:,} terms are more than {limits.HIGHDIM_TERMS:,}; merge levels or drop interactions"
             )
         require_distinct(self.term_names, "give one of these covariates another `name`")
-        if len(longest := max(self.term_names, key=len)) > limits.NAME_LENGTH:
+        if len(longest := max(self.term_names, key=len, default="")) > limits.NAME_LENGTH:
             raise ValueError(
                 f"the term {longest[:40]!r}... is over {limits.NAME_LENGTH} characters; give a short `name`"
             )

@@ -1,19 +1,20 @@
 """The kinds of analysis as a study states them: their options, what they require, and their rounds."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from rifl import limits
 from rifl.schema import Name, Numbers, Tagged
 from rifl.study.assumptions import Majority
+from rifl.study.covariates.covariate import Covariate
 from rifl.study.covariates.number import Number
 from rifl.study.model import Model
 from rifl.study.question import Question
 from rifl.study.targets import SquaredNorm
 
-KindName = Literal["regression", "highdim", "tate", "maximin"]
+KindName = Literal["regression", "highdim", "tate", "maximin", "description"]
 Role = Literal["sources", "target"]
 
 LEAST_SQUARES_TERMS = 50  # maximin turns to the lasso above this
@@ -24,8 +25,27 @@ class Options(Tagged):
     FEWEST_SOURCES: ClassVar[int] = 3
     UNIT_FREE: ClassVar[bool] = False
     """Whether the order, origin and scale of covariates change its answer only as they must."""
+    TAKES_TARGETS: ClassVar[bool] = True
+    """Whether a study chooses its targets."""
 
     kind: KindName
+
+    def model_of(self, model: Model, arm: Covariate | None) -> Model:
+        """Its model, from the one that the analysis states or inherits."""
+        if not model.family:
+            raise ValueError("give a `model`, or a list of `analyses` that each have one, with its `family`")
+        if not model.covariates:
+            raise ValueError('model.covariates: list at least one, as in { column = "AGE" }')
+        return model
+
+    def may_lack(self, question: Question) -> set[str]:
+        """The columns in which a gap does not drop its row."""
+        return set()
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """What it adds to a question, for the noise's key."""
+        return self.model_dump(exclude_defaults=True)
 
     @property
     def population(self) -> str | None:
@@ -191,10 +211,3 @@ class Maximin(Options):
         values = np.linalg.eigvalsh(matrix)
         if not np.allclose(matrix, matrix.T, atol=0) or values[0] <= -1e-9 * values[-1]:
             raise ValueError("`covariance` must be symmetric and positive semi-definite")
-
-
-AnyOptions = Annotated[
-    Regression | Highdim | Tate | Maximin,
-    Field(discriminator="kind"),
-    BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value),
-]

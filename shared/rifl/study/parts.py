@@ -6,12 +6,18 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import pairwise
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
+from rifl import limits
 from rifl.schema import Message, Name
 
 
 class Part(Message):
+    @property
+    def parts(self) -> dict[str, Any]:
+        """Its fields, without what it has cached."""
+        return {name: getattr(self, name) for name in type(self).model_fields}
+
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         copy = super().model_copy(update=update, deep=deep)
         for cached in vars(copy).keys() - type(self).model_fields.keys():
@@ -29,7 +35,7 @@ class Part(Message):
                 continue
             if field := next((s.model_fields[name] for s in siblings if name in s.model_fields), None):
                 value = own.pop(name)
-                if value not in (field.default, [], ()) and str(value) != field.default:
+                if value not in (field.default, [], (), None) and str(value) != field.default:
                     raise ValueError(f"remove `{name}`: {because}")
         return cls.model_validate(own)
 
@@ -64,4 +70,26 @@ def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
 Distinct = AfterValidator(_distinct)
 Rising = AfterValidator(_rising)
 Level = Annotated[Name, Field(coerce_numbers_to_str=True)]
+_LEVEL = TypeAdapter[str](Level)
+_LEVELS = TypeAdapter[tuple[str, ...]](Annotated[tuple[Level, ...], Field(max_length=limits.LEVELS)])
+
+
+def _one_or_several(given: Any) -> str | tuple[str, ...]:
+    return (_LEVELS if isinstance(given, list | tuple) else _LEVEL).validate_python(given)
+
+
+Values = Annotated[Level | tuple[Level, ...], BeforeValidator(_one_or_several)]
+"""One value of a column, or a list of them."""
+
+
+def listed(values: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (values,) if isinstance(values, str) else values
+
+
+def in_any_order(values: str | tuple[str, ...]) -> str | list[str]:
+    """One spelling of the same values, so that respelling them gains no new noise."""
+    first, *others = sorted(listed(values))
+    return [first, *others] if others else first
+
+
 Range = Annotated[tuple[float, float], Rising]

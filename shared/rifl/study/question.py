@@ -6,16 +6,19 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
+from rifl import limits
 from rifl.arrays import Floats
 from rifl.study.assumptions import AgreeOn, Alpha, Majority, Resamples
+from rifl.study.covariates import AnyGrouping
 from rifl.study.criteria import Criteria
 from rifl.study.model import Model
-from rifl.study.parts import Part, require_known
+from rifl.study.parts import Part, require_distinct, require_known
 from rifl.study.targets import Combination, SquaredNorm, StatedTarget, Targets, name_of
 
 
 class Question(Part):
     model: Model
+    arm: AnyGrouping | None = None
     include: Criteria
     targets: Targets | None
     majority: Majority
@@ -24,9 +27,23 @@ class Question(Part):
     simultaneous: bool
     resamples: Resamples
 
-    @property
+    @cached_property
     def estimands(self) -> tuple[StatedTarget, ...]:
-        return self.targets or self.model.term_names
+        """A spline stands for the points of its curve."""
+        curves, owners = self._curves, {t.name: t.labels for t in self.model.terms if len(t.factors) == 1}
+        names = (owners[t][0] if t in owners and owners[t][0] in curves else t for t in self.model.term_names)
+        stated = self.targets or dict.fromkeys(names)
+        return tuple(
+            point for one in stated for point in (curves.get(one, [one]) if isinstance(one, str) else [one])
+        )
+
+    @cached_property
+    def _curves(self) -> dict[str, list[Combination]]:
+        return {
+            covariate.label: [Combination(name=name, weights=weights) for name, weights in curve.items()]
+            for covariate in self.model.covariates
+            if (curve := covariate.curve)
+        }
 
     @property
     def target_names(self) -> list[str]:
@@ -66,11 +83,15 @@ class Question(Part):
         terms = dict.fromkeys(self.model.term_names)
         for at, target in enumerate(self.targets or ()):
             if isinstance(target, str):
-                require_known(f"targets[{at}]", [target], terms, "term")
+                require_known(f"targets[{at}]", [target], terms | self._curves, "term")
             elif isinstance(target, Combination):
                 require_known(f"targets[{at}].weights", target.weights, terms, "term")
             elif target.squared_norm is not True:
                 require_known(f"targets[{at}].squared_norm", target.squared_norm, terms, "term")
         if not isinstance(self.agree_on, str):
             require_known("agree_on", self.agree_on, terms, "term")
+        if self._curves:
+            require_distinct(self.target_names, "rename one target")
+            if len(self.estimands) > limits.TARGETS:
+                raise ValueError(f"curves make over {limits.TARGETS} targets; list fewer `targets` or `at`")
         return self

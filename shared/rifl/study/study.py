@@ -7,33 +7,58 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from rifl import limits
 from rifl.errors import InputError
-from rifl.schema import Name, describe
-from rifl.study.analysis import Analysis
+from rifl.schema import Digest, Name, describe
+from rifl.study.analysis import Analysis, Purpose
 from rifl.study.assumptions import AgreeOn, Alpha, Assumptions, Majority, Resamples
+from rifl.study.covariates import AnyGrouping
+from rifl.study.covariates.covariate import Grouping
 from rifl.study.criteria import Criteria
 from rifl.study.durations import Duration
+from rifl.study.inheritance import ModelChanges, amended
+from rifl.study.kinds import AnyOptions
 from rifl.study.labels import Labels, require_used
 from rifl.study.model import Model
-from rifl.study.options import AnyOptions, Regression, Role
+from rifl.study.options import Regression, Role
 from rifl.study.parts import Distinct, Part, require_distinct
+from rifl.study.subgroups import levels_of
 from rifl.study.targets import Targets
 
-_INHERITED = ("model", "targets", "majority", "agree_on", "alpha", "simultaneous", "resamples")
+_INHERITED = ("arm", "targets", "majority", "agree_on", "alpha", "simultaneous", "resamples")
+_NAME, _GROUPING = TypeAdapter[str](Name), TypeAdapter[Grouping](AnyGrouping, config={"defer_build": True})
+
+Arm = Annotated[
+    Name | AnyGrouping,
+    BeforeValidator(lambda given: (_NAME if isinstance(given, str) else _GROUPING).validate_python(given)),
+]
+Subgroups = Annotated[tuple[Arm, ...], Field(max_length=limits.SUBGROUPS)]
 
 
 class NamedAnalysis(Assumptions):
     """One of a study's `analyses`. It takes from the study whatever it does not state."""
 
     name: Name
+    like: Name | None = None
+    """An earlier analysis, to inherit from in place of the study."""
+    role: Purpose | None = None
     analysis: AnyOptions | None = None
-    model: Model | None = None
+    model: ModelChanges | None = None
+    arm: Arm | None = None
     include: Criteria = ()
-    """These apply besides the study's."""
+    """These apply besides those that it inherits."""
     targets: Targets | None = None
+    subgroups: Subgroups = ()
     resamples: Resamples | None = None
 
 
@@ -47,7 +72,11 @@ class Study(Part):
     """By default, every enrolled site."""
     analysis: AnyOptions = Regression()
     model: Model | None = None
-    """The study's one model, or that of any of its `analyses` that states none."""
+    """The study's one model, or what its `analyses` inherit."""
+    arm: Arm | None = None
+    """The groups that descriptions and absolute risks compare: a covariate, or the name of one."""
+    subgroups: Subgroups = ()
+    """Likewise. The model is also fitted in each level of each."""
     named: tuple[NamedAnalysis, ...] = Field(default=(), alias="analyses", max_length=limits.ANALYSES)
     include: Criteria = ()
     targets: Targets | None = None
@@ -67,6 +96,8 @@ class Study(Part):
     """Whether every site gets the other sites' estimates and standing."""
     labels: Labels = {}
     """Words for the results, by an outcome's column, or by a covariate's name or column."""
+    repeats: Digest | None = None
+    """The hash of the study of which this is a later version."""
 
     @classmethod
     def from_text(cls, text: str, source: str = "The study") -> Self:
@@ -94,12 +125,27 @@ class Study(Part):
 
     @cached_property
     def analyses(self) -> tuple[Analysis, ...]:
-        """Each with all that it inherits. A study of one model is one analysis, under the study's name."""
-        resolved = []
-        for at, own in enumerate(self.named or [NamedAnalysis(name=self.name)]):
+        """Each with all that it inherits, and then the levels of their subgroups.
+
+        A study of one model is one analysis, under the study's name."""
+        listed = self.named or [NamedAnalysis(name=self.name, subgroups=self.subgroups)]
+        described = any((own.analysis or self.analysis).kind == "description" for own in listed)
+        fields: dict[str | None, dict[str, Any]] = {None: self._inheritance()}
+        resolved: list[Analysis] = []
+        levels: list[Analysis] = []
+        for at, own in enumerate(listed):
             with self._blaming(at):
-                resolved.append(self._resolved(own))
-        return tuple(resolved)
+                if own.like not in fields:
+                    raise ValueError(f"like: {own.like!r} is not the name of an earlier analysis")
+                fields[own.name] = _restated(fields[own.like], own)
+                resolved.append(self._resolved(own, fields[own.name], has_baseline=not described))
+                subgroups = [self._grouping("subgroups", by, fields[own.name]) for by in own.subgroups]
+                if len(listed) + len(levels) + sum(len(by.categories) for by in subgroups) > limits.ANALYSES:
+                    raise ValueError(
+                        f"subgroups: their levels make over {limits.ANALYSES} analyses; list fewer"
+                    )
+                levels += levels_of(resolved[-1], subgroups)
+        return (*resolved, *levels)
 
     @property
     def schedule(self) -> tuple[Role, ...]:
@@ -119,7 +165,7 @@ class Study(Part):
     def reanalysed(self, assumptions: Assumptions) -> "Study":
         changes = assumptions.stated
         named = [analysis.model_copy(update=changes) for analysis in self.named]
-        fields = {name: getattr(self, name) for name in Study.model_fields if name != "named"}
+        fields = {name: value for name, value in self.parts.items() if name != "named"}
         return Study.parse(fields | changes | {"analyses": named}, "The re-analysis")
 
     def require_decided(self) -> None:
@@ -136,7 +182,7 @@ class Study(Part):
             raise ValueError(
                 f"quorum: {self.quorum} is more than the {sources} sites that take part; lower it"
             )
-        for at, analysis in enumerate(self.analyses):
+        for at, analysis in enumerate(self.analyses[: len(self.named) or 1]):
             with self._blaming(at):
                 analysis.require_sites(sites)
 
@@ -149,17 +195,42 @@ class Study(Part):
             cause = describe(error) if isinstance(error, ValidationError) else str(error)
             raise ValueError(f"analyses[{at}]: {cause}" if self.named else cause) from None
 
-    def _resolved(self, own: NamedAnalysis) -> Analysis:
-        fields: dict[str, Any] = {
-            name: getattr(self if getattr(own, name) is None else own, name) for name in _INHERITED
-        }
-        if fields["model"] is None:
-            raise ValueError("give a `model`" if self.named else "give a `model`, or a list of `analyses`")
-        options, include = own.analysis or self.analysis, self.include + own.include
-        analysis = Analysis(name=own.name, options=options, include=include, **fields)
+    def _inheritance(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in (*_INHERITED, "include")}
+        return fields | {"options": self.analysis, "model": self.model or Model()}
+
+    def _resolved(self, own: NamedAnalysis, fields: dict[str, Any], *, has_baseline: bool) -> Analysis:
+        options, arm = fields["options"], fields["arm"] and self._grouping("arm", fields["arm"], fields)
+        if not options.TAKES_TARGETS:
+            if own.targets or (self.targets and not self.named):
+                raise ValueError(f"remove `targets`: a {options.kind} analysis has its own")
+            agree_on = fields["agree_on"] if isinstance(fields["agree_on"], str) else "target"
+            fields = fields | {"targets": None, "agree_on": agree_on}
+        stated = {"name": own.name, "role": own.role, "arm": arm, "has_baseline": has_baseline}
+        analysis = Analysis.model_validate(
+            fields | stated | {"model": options.model_of(fields["model"], arm)}
+        )
         if len(self.named) > 1 and len(analysis.schedule) > 1:
             raise ValueError("it takes several rounds, so give it a study of its own")
         return analysis
+
+    def _grouping(self, field: str, given: str | Grouping, fields: dict[str, Any]) -> Grouping:
+        """A name stands for a covariate of the analysis, or else of the study, or for a described column."""
+        if not isinstance(given, str):
+            return given
+        options = (self.analysis, *(own.analysis for own in self.named))
+        covariates = (
+            *(column for kind in options for column in getattr(kind, "columns", None) or ()),
+            *(self.model.covariates if self.model else ()),
+            *fields["model"].covariates,
+        )
+        known = {covariate.label: covariate for covariate in covariates if isinstance(covariate, Grouping)}
+        if given not in known:
+            raise ValueError(
+                f"{field}: {given!r} is no covariate with `levels` or `cuts`; name one that is, or write "
+                'it out, as in { column = "SEX", levels = ["F", "M"] }'
+            )
+        return known[given]
 
     @field_validator("named", mode="before")
     @classmethod
@@ -175,13 +246,28 @@ class Study(Part):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        require_distinct((analysis.name for analysis in self.named), "rename one of these `analyses`")
+        if self.named and self.subgroups:
+            raise ValueError("move `subgroups` into each of the `analyses` that needs them")
+        require_distinct((analysis.name for analysis in self.analyses), "rename one of these `analyses`")
         if (targets := sum(len(analysis.target_names) for analysis in self.analyses)) > limits.STUDY_TARGETS:
             raise ValueError(
                 f"analyses: {targets:,} targets are more than {limits.STUDY_TARGETS:,}; list fewer `targets`"
             )
         if self.labels:
-            require_used(self.labels, [analysis.model for analysis in self.analyses])
+            require_used(self.labels, self.analyses)
         if self.sites is not None:
             self.require_sites(self.sites)
         return self
+
+
+def _restated(inherited: dict[str, Any], own: NamedAnalysis) -> dict[str, Any]:
+    stated = {name: value for name in _INHERITED if (value := getattr(own, name)) is not None}
+    return (
+        inherited
+        | stated
+        | {
+            "options": own.analysis or inherited["options"],
+            "include": inherited["include"] + own.include,
+            "model": amended(inherited["model"], own.model) if own.model else inherited["model"],
+        }
+    )

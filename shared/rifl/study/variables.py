@@ -33,13 +33,16 @@ class Columns(Protocol):
 
     def number(self, column: str, plausible: tuple[float, float] | None = None) -> Floats: ...
 
-    def level(self, column: str, levels: Sequence[str]) -> Column:
-        """Each row's index in `levels`."""
+    def level(self, column: str, levels: Sequence[str], missing: Sequence[str] = ()) -> Column:
+        """Each row's index in `levels`. The values in `missing` are gaps."""
 
     def days_between(self, start: str, end: str, plausible: tuple[float, float] | None) -> Floats: ...
 
     def exclude(self, rows: Bools, cause: str) -> None:
         """These rows are not eligible."""
+
+    def excuse(self, rows: Bools, column: str) -> None:
+        """These rows need no value in this column, as it was last read."""
 
     def refuse(
         self,
@@ -52,6 +55,17 @@ class Columns(Protocol):
         alone: bool = True,
     ) -> None:
         """Stop if any of these values is there. `alone` says that no other column has a part in the fault."""
+
+
+def read_groups(
+    columns: Columns, column: str, groups: Sequence[Sequence[str]], missing: Sequence[str]
+) -> Column:
+    """For each row, which group lists its value; negative for a gap."""
+    found = columns.level(column, [value for group in groups for value in sorted(group)], missing)
+    if all(len(group) == 1 for group in groups):
+        return found
+    owners = np.repeat(np.arange(len(groups), dtype=np.int16), [len(group) for group in groups])
+    return np.where(found < 0, found, owners[found])
 
 
 class Variable(Part):

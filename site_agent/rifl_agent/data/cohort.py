@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from rifl import limits
-from rifl.arrays import Ints
+from rifl.arrays import Bools, Ints
 from rifl.disclosure.description import describe, patient_flow
 from rifl.disclosure.keys import Contents, Identities, noise_keys
 from rifl.disclosure.noise import Noise
@@ -14,7 +15,7 @@ from rifl.disclosure.protection import Protection
 from rifl.disclosure.summaries import Baseline, Flow
 from rifl.disclosure.terms import unmeasured
 from rifl.models.sample import Sample
-from rifl.pipeline.design import sample_of
+from rifl.pipeline.prepared import Prepared
 from rifl.pipeline.steps import STEPS
 from rifl.study.analysis import Analysis
 from rifl.study.covariates.covariate import Covariate
@@ -32,12 +33,16 @@ from rifl_agent.storage.source import Source
 class Cohort:
     """Only `flow` and `baseline` may leave the site."""
 
-    sample: Sample
+    prepared: Prepared
     protection: Protection
     question: str  # equal for the same question of the same data
     flow: Flow
     baseline: tuple[Baseline, ...]
     checks: Checks
+
+    @property
+    def sample(self) -> Sample:
+        return self.prepared.sample
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,8 @@ def prepare(
     model, is_source = analysis.model_at(site), site != analysis.target_site
     blurring = Noise() if policy.exact else secret
     selection = Selection(data.table, data.source, data.physical, blurring)
-    rows, identities = selection.rows, _read(analysis, site, selection)
+    rows, (identities, passing) = selection.rows, _read(analysis, site, selection)
+    rows.may_lack = analysis.options.may_lack(analysis)
     if last:
         data.table.numbers.clear()
 
@@ -72,7 +78,7 @@ def prepare(
     named = rows.roles.get("patient", rows.roles.get("cluster") if "entry" in rows.roles else None)
     patients = Patients(len(rows.kept), data.identified, named)
     screened, eligible = patients.count(np.ones_like(rows.kept)), patients.count(rows.kept)
-    described = _described(model, data.physical)
+    described = _described(model, data.physical, both_ways=analysis.kind == "description")
     usable = {covariate.label: selection.usable(covariate.column) for covariate in described}
     for step in STEPS:
         step(rows, model)
@@ -88,43 +94,56 @@ def prepare(
     contents = Contents(len(rows.kept), screened, selection.checksums.joint())
     keys = noise_keys(analysis, site, identities, contents, secret, seed)
     noise = Noise() if policy.exact else keys
-    minimums = policy.minimums.blurred(noise, len(analysis.model.terms))
+    minimums = policy.minimums.blurred(noise, len(analysis.model.terms) or 1)
     constant = unmeasured(rows.covariates, identities.covariates, blurring)
-    protection = Protection(minimums, noise, identities.outcome, identities.covariates, constant)
+    protection = Protection(
+        minimums, noise, identities.outcome, identities.covariates, constant, tuple(identities.criteria)
+    )
 
-    can_exclude = analysis.criteria_at(site) or rows.roles.keys() & {"entry", "weights"}
+    can_exclude = identities.criteria or rows.roles.keys() & {"entry", "weights"}
     flow = patient_flow(
         screened - eligible if can_exclude else None, eligible - analysed, analysed, protection
     )
     firsts = slice(None) if once.all() else once
     baseline = []
-    for covariate in described if analysed > 1 else ():
+    for covariate in described if analysed > 1 and analysis.has_baseline else ():
         values, observed = rows.covariates[covariate.label], usable[covariate.label]
         whole = values if observed.all() else values[observed]
-        baseline.append(describe(covariate, values[firsts], whole, protection))
+        baseline.append(describe(covariate, values[firsts], whole, protection, len(described)))
     for covariate in model.covariates:
         if covariate.categories:
             selection.tally(covariate.label, covariate.categories, rows.covariates[covariate.label])
     if is_source and model.outcome.categories:
-        selection.tally(model.outcome.column, model.outcome.categories, rows.roles["y"])
+        selection.tally(model.outcome.label, model.outcome.categories, rows.roles["y"])
     question = keys.about("question").keys[-1].hex()
-    return Cohort(sample_of(rows, model.terms), protection, question, flow, tuple(baseline), selection.checks)
+    remaining = [screened, *map(patients.count, passing), eligible]
+    exclusions = tuple(before - after for before, after in pairwise(remaining))
+    prepared = Prepared(
+        rows, model, None if screened == len(rows.kept) else patients.first_row, usable, exclusions
+    )
+    return Cohort(prepared, protection, question, flow, tuple(baseline), selection.checks)
 
 
-def _read(analysis: Analysis, site: str, selection: Selection) -> Identities:
-    """Fill in the selection's rows."""
+def _read(analysis: Analysis, site: str, selection: Selection) -> tuple[Identities, list[Bools]]:
+    """Fill in the selection's rows. Also gives the rows that remain after each criterion."""
+    passing = []
     model, rows, identities = analysis.model_at(site), selection.rows, Identities()
     for criterion in analysis.criteria_at(site):
         selection.apply(criterion)
         identities.criteria.append(selection.identify(criterion.definition))
+        passing.append(rows.kept)
+    if subgroup := analysis.subgroup:
+        levels = subgroup.by.read(selection)
+        selection.exclude((levels >= 0) & (levels != subgroup.level), "outside the subgroup")
+        identities.criteria.append(selection.identify([subgroup.by.definition, subgroup.level]))
     for covariate in model.covariates:
         rows.covariates[covariate.label] = covariate.read(selection)
         identities.covariates[covariate.label] = selection.identify([covariate.KIND, covariate.definition])
     if site == analysis.target_site:
         rows.roles["y"] = np.zeros(len(rows.kept))
-        return identities
+        return identities, passing
 
-    response = model.outcome.read(selection)._asdict()
+    response = model.outcome.read(selection)._asdict() if model.family else {"y": np.zeros(len(rows.kept))}
     rows.roles |= {role: values for role, values in response.items() if values is not None}
     identities.outcome = selection.identify([model.outcome.KIND, model.outcome.definition])
     if model.offset:
@@ -138,12 +157,14 @@ def _read(analysis: Analysis, site: str, selection: Selection) -> Identities:
     for role, column in model.groupings.items():
         rows.roles[role] = selection.group(column)
         identities.roles[role] = selection.identify(None)
-    return identities
+    return identities, passing
 
 
-def _described(model: Model, physical: Mapping[str, str]) -> list[Covariate]:
-    """A column is described once, however many covariates it makes: each would be another look at it."""
-    firsts: dict[str, Covariate] = {}
+def _described(model: Model, physical: Mapping[str, str], *, both_ways: bool) -> list[Covariate]:
+    """A column is described once, however many covariates it makes: each would be another look at it.
+
+    `both_ways` allows once as a number and once in groups."""
+    firsts: dict[tuple[str, bool], Covariate] = {}
     for covariate in model.covariates:
-        firsts.setdefault(physical[covariate.column], covariate)
-    return [*firsts.values()][: limits.TERMS]
+        firsts.setdefault((physical[covariate.column], both_ways and bool(covariate.categories)), covariate)
+    return [*firsts.values()][: limits.TERMS + both_ways]

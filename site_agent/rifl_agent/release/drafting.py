@@ -106,8 +106,9 @@ class Drafter:
         if source.identifier and values & {*source.physical([source.identifier]).values()}:
             raise FitError("not_permitted", "The study reads the `identifier` column as a value.")
         if self.site != analysis.target_site:
-            outcome = physical[model.outcome.column]
-            if twins := [c.column for c in model.covariates if physical[c.column] == outcome]:
+            outcome = {physical[column] for column in model.outcome.sources}
+            covariates = (*model.covariates, *([analysis.subgroup.by] if analysis.subgroup else []))
+            if twins := [c.column for c in covariates if physical[c.column] in outcome]:
                 raise InputError(f"Here the covariate {twins[0]} is the outcome's column. Check `columns`.")
 
     def _read(self, drafts: Sequence[Draft], source: Source, physical: Mapping[str, str]) -> SiteData | None:
@@ -159,7 +160,7 @@ class Drafter:
 def _release(request: SiteRound, cohort: Cohort) -> Release:
     """A site that is large enough but for its gaps is missing, and not outside the majority's count."""
     try:
-        return kind_of(request.analysis.kind).answer(request, cohort.sample)
+        return kind_of(request.analysis.kind).answer(request, cohort.prepared)
     except FitError as error:
         large_enough = (cohort.flow.eligible or 0) >= cohort.protection.minimums.patients
         if error.reason in INELIGIBLE and cohort.flow.heavy_loss and large_enough:

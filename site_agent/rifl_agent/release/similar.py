@@ -8,6 +8,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import sha256
 
 from rifl.disclosure.noise import Noise
 from rifl.study.analysis import Analysis
@@ -18,6 +19,7 @@ from rifl_agent.data.cohort import SiteData
 from rifl_agent.storage.store import PastRelease
 
 ANY_OUTCOME = 5  # times the limit: any question describes its cohort's covariates again
+_AND = "\n"  # between the columns of a composite outcome
 _FAULTS = "FAULTS"  # in place of an outcome's column, whose name is in lower case
 
 
@@ -31,10 +33,14 @@ class Tally:
 
 
 def release_of(analysis: Analysis, site: str, question: str, data: SiteData) -> PastRelease:
-    outcome = "" if site == analysis.target_site else data.physical[analysis.model.outcome.column]
+    sources = () if site == analysis.target_site else analysis.model.outcome.sources
+    outcome = _AND.join(sorted(data.physical[column] for column in sources))
     criteria = [
         c.model_dump(exclude_none=True) | {"column": fold(c.column)} for c in analysis.criteria_at(site)
     ]
+    if subgroup := analysis.subgroup:  # only its own levels are known to share no row
+        division = json.dumps([data.physical[subgroup.by.column], subgroup.by.definition], sort_keys=True)
+        criteria.append({"column": sha256(division.encode()).hexdigest(), "one_of": [str(subgroup.level)]})
     # Where a patient has several rows, criteria that share no row may share every patient.
     return PastRelease(question, outcome, json.dumps(criteria if data.identified is None else []))
 
@@ -51,8 +57,9 @@ def tally(releases: Sequence[PastRelease], earlier: Sequence[PastRelease], limit
     fresh = [*{release.question: release for release in releases if release.question not in known}.values()]
     most, hold, counted = 0, None, set[PastRelease]()
     for release in releases:
+        outcomes = set(release.outcome.split(_AND))
         near = [other for other in (*earlier, *fresh) if _may_overlap(release.criteria, other.criteria)]
-        alike = [other for other in near if other.outcome == release.outcome]
+        alike = [other for other in near if {*other.outcome.split(_AND)} & outcomes]
         most = max(most, sum(other.question in known for other in alike))
         if release.question in known:
             continue

@@ -2,6 +2,6 @@
 
 from rifl.analyses.highdim.combination import check, combine
 from rifl.analyses.highdim.site import answer, messages
-from rifl.analyses.kind import AnalysisKind
+from rifl.analyses.kind import AnalysisKind, on_sample
 
-KIND = AnalysisKind(answer, check, combine, messages)
+KIND = AnalysisKind(on_sample(answer), check, combine, messages)

@@ -6,7 +6,7 @@ from rifl.analyses.kind import Words
 from rifl.study.analysis import Analysis
 from rifl.study.labels import Naming
 from rifl.study.model import Model
-from rifl.study.outcomes import TimeToEvent
+from rifl.study.outcomes import Timed
 from rifl.text import listing
 
 _VARIANCES = {"model": "model-based", "sandwich": "sandwich", "robust": "small-sample robust"}
@@ -29,7 +29,7 @@ def _details(model: Model, naming: Naming) -> Iterator[str]:
     if model.weights:
         yield f"weighted by {model.weights}"
     yield from model.outcome.details
-    if isinstance(model.outcome, TimeToEvent):
+    if isinstance(model.outcome, Timed):
         yield f"with {model.ties.capitalize()}'s method for ties"
     reduced = model.estimator == "bias_reduced" and model.distribution.reduces_bias
     yield "with bias reduction" if reduced else "by maximum likelihood"

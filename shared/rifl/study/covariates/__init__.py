@@ -8,8 +8,9 @@ from rifl.study.covariates.bands import Bands
 from rifl.study.covariates.category import Category
 from rifl.study.covariates.covariate import Covariate
 from rifl.study.covariates.number import Number
+from rifl.study.covariates.spline import Spline
 
-_Kinds = Bands | Category | Number  # a table is read as the first that it may mean
+_Kinds = Spline | Bands | Category | Number  # a table is read as the first that it may mean
 COVARIATE_KINDS: tuple[type[Covariate], ...] = get_args(_Kinds)
 
 
@@ -22,3 +23,12 @@ def _choose(given: Any) -> Any:
 
 
 AnyCovariate = Annotated[_Kinds, BeforeValidator(_choose)]
+
+
+def _divides(given: Any) -> Any:
+    if not (covariate := _choose(given)).categories:
+        raise ValueError("give `levels` or `cuts`, which divide the patients into groups")
+    return covariate
+
+
+AnyGrouping = Annotated[Bands | Category, BeforeValidator(_divides)]

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from rifl import limits
 from rifl.arrays import Column
-from rifl.study.covariates.covariate import Grouping
+from rifl.study.covariates.covariate import Covariate, Grouping
 from rifl.study.parts import Range, Rising
 from rifl.study.variables import Columns
 
@@ -30,6 +30,9 @@ class Bands(Grouping):
     def categories(self) -> tuple[str, ...]:
         cuts = [f"{cut:.15g}" for cut in self.cuts]
         return (f"<{cuts[0]}", *(f"[{low},{high})" for low, high in pairwise(cuts)), f">={cuts[-1]}")
+
+    def fixes(self, other: Covariate) -> bool:
+        return isinstance(other, Bands) and other.column == self.column and {*other.cuts} <= {*self.cuts}
 
     def read(self, columns: Columns) -> Column:
         values = columns.number(self.column, self.range)

@@ -14,6 +14,8 @@ Type = Literal["numeric", "categorical"]
 
 class Covariate(Variable):
     KIND: ClassVar[str]
+    LOCAL_TERMS: ClassVar[bool] = False
+    """Whether each term of this number is zero outside a part of its range."""
 
     type: Type = "numeric"
     name: Name | None = None
@@ -37,6 +39,11 @@ class Covariate(Variable):
     @abstractmethod
     def term_names(self) -> tuple[str, ...]: ...
 
+    @property
+    def curve(self) -> dict[str, dict[str, float]]:
+        """Where its terms mean nothing alone: the targets that stand for them, and their weights."""
+        return {}
+
     @abstractmethod
     def contrast(self, unit: str | None, levels: Mapping[str, str]) -> str:
         """What one of its coefficients compares, given the study's words for its unit and categories."""
@@ -56,6 +63,10 @@ class Grouping(Covariate):
     @property
     def term_names(self) -> tuple[str, ...]:
         return tuple(f"{self.label}={category}" for category in self.categories[1:])
+
+    @abstractmethod
+    def fixes(self, other: Covariate) -> bool:
+        """Whether the other has one value within each of these categories."""
 
     def contrast(self, unit: str | None, levels: Mapping[str, str]) -> str:
         reference = self.categories[0]

@@ -1,0 +1,52 @@
+"""A consortium's patient flow, Table 1 and outcome, by arm."""
+
+from rifl.results.targets import Record
+
+
+class Pooled(Record):
+    """One column in one arm, over the sites that reported it."""
+
+    sites: int
+    n: int
+    """Patients with a value."""
+    missing: int
+    counts: tuple[int, ...] = ()
+    """By level. They add up to `n`."""
+    mean: float | None = None
+    sd: float | None = None
+
+    @property
+    def shares(self) -> list[float]:
+        return [count / max(self.n, 1) for count in self.counts]
+
+
+class DescribedColumn(Record):
+    name: str
+    levels: tuple[str, ...] = ()
+    arms: tuple[Pooled | None, ...]
+    overall: Pooled | None
+    standardised_differences: tuple[float | None, ...] = ()
+    """Of each later arm from the first. For more than two levels it has no sign."""
+
+
+class Rate(Record):
+    """Over the sites that reported both events and follow-up. Time is in the data's own unit."""
+
+    events: int
+    person_time: float
+    rate: float
+
+
+class Description(Record):
+    arms: tuple[str, ...]
+    """Their levels, the reference first; one empty name if the study has no `arm`."""
+    n: tuple[int, ...]
+    excluded: tuple[int, ...] = ()
+    """Under the first of the study's criteria that they fail; any further count is for no time at risk."""
+    unassigned: int = 0
+    """Not excluded, but lacking a value for a criterion or for the arm."""
+    columns: tuple[DescribedColumn, ...] = ()
+    outcome: DescribedColumn | None = None
+    rates: tuple[Rate | None, ...] = ()
+    """By arm, and lastly overall."""
+    protected_sites: int = 0

@@ -1,0 +1,14 @@
+"""The kinds of analysis that a study may name."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from rifl.study.description import Description
+from rifl.study.options import Highdim, Maximin, Regression, Tate
+
+AnyOptions = Annotated[
+    Regression | Highdim | Tate | Maximin | Description,
+    Field(discriminator="kind"),
+    BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value),
+]
