@@ -38,6 +38,12 @@ class GlmDiagnostics(Diagnostics):
 
         return influence
 
+    def weight_derivatives(self, loadings: Floats) -> Floats:
+        model, directions = self.model, self._on_model(loadings) @ self.best.inverse
+        moves = np.hstack([directions @ model.columns(rows) for rows in blocks(len(model.y))])
+        moves *= model.y - self._fitted.means
+        return moves if model.weights is None else moves * model.weights
+
     def row_bounds(self, loadings: Floats) -> Floats:
         gain = np.linalg.norm(self._on_model(loadings) @ self.best.root, 2)
         bounds = np.empty(len(self.model.y))

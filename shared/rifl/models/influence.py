@@ -75,6 +75,10 @@ class Diagnostics(ABC):
     @abstractmethod
     def null_model(self) -> NullModel: ...
 
+    def weight_derivatives(self, loadings: Floats) -> Floats:
+        """Of the estimates, in each row's log weight: (k, rows), in the model's order of rows."""
+        return self.row_influence(loadings)(slice(None)).actual
+
     def row_bounds(self, loadings: Floats) -> Floats | None:
         """For each row, a cheap upper bound on both lengths, with which a large sample skips most rows."""
         return None
