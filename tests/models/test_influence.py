@@ -10,7 +10,8 @@ from rifl.errors import FitError
 from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
 
-DESIGNS = [Design(f, e) for f in FAMILIES for e in FEATURES if e != "strata" or f == "cox"]
+AUDITED = [name for name, family in FAMILIES.items() if not family.competing_risks]
+DESIGNS = [Design(f, e) for f in AUDITED for e in FEATURES if e != "strata" or f == "cox"]
 EVERY = np.eye(6)
 
 
@@ -92,7 +93,7 @@ def test_skipping_negligible_rows_changes_nothing(design, monkeypatch):
     assert_allclose(found, expected)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", AUDITED)
 @pytest.mark.parametrize("feature", ["plain", "weights", "offset"])
 def test_null_covariance_is_the_covariance_when_nothing_has_an_effect(family, feature):
     design, rng = Design(family, feature), np.random.default_rng(1)

@@ -30,7 +30,7 @@ class PartialLikelihood:
     def __init__(self, sample: Sample, *, efron: bool) -> None:
         n, p = sample.x.shape
         if sample.time is None or (sample.entry is None and sample.time.min() < 0):
-            raise FitError("invalid_time", "A Cox model needs follow-up times, and none may be negative.")
+            raise FitError("invalid_time", "This model needs follow-up times, and none may be negative.")
         if not sample.y.any():
             raise FitError("too_few_events", "There are no events. Check the outcome's event value.")
         ranks = time_ranks(sample.time if sample.entry is None else np.append(sample.time, sample.entry))
@@ -47,6 +47,9 @@ class PartialLikelihood:
         self.weights = np.ones(n) if sample.weights is None else sample.weights[order]
         self.offset = None if sample.offset is None else sample.offset[order]
         self.sample, self.order = sample, order
+        # A Fine-Gray model keeps some rows at risk after their time; see `sweep`.
+        self.competing: Ints = np.empty(0, np.int64)
+        self.uncensored: Floats = np.empty(0)
         self._x: Floats | None
         self._x, self.column_spread = self._sorted_columns()
         self.start, self.size = np.zeros(p), float(self.weights.sum(where=self.event))
@@ -88,7 +91,7 @@ class PartialLikelihood:
         return np.asarray(risk)
 
     def _sweep(self, risk: Floats, counts: Floats, inverse: Floats) -> tuple[float, Floats, Floats, Floats]:
-        clock = (self.time, self.entry, self.by_entry, self.span)
+        clock = (self.time, self.entry, self.by_entry, self.span, self.competing, self.uncensored)
         return sweep(self.x, risk, self.event, counts, *clock, self.efron, inverse)
 
     def at(self, coef: Floats) -> Derivatives:

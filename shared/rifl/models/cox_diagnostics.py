@@ -29,6 +29,9 @@ class CoxDiagnostics(Diagnostics):
     def residuals(self) -> Residuals:
         return Residuals(self.model, self.best.coef)
 
+    def sandwich(self) -> Floats:
+        return self.residuals.sandwich(self.best.inverse, self.sample.cluster)
+
     def row_influence(self, loadings: Floats) -> RowInfluence:
         return self._score_residuals(loadings @ self.best.inverse)
 
@@ -51,8 +54,7 @@ class CoxDiagnostics(Diagnostics):
         whiten = _whitening((drifting @ information + constant @ cross) @ drifting.T, 1e-10 * model.size)
         if self.robust and len(whiten):
             influence = self._score_residuals(whiten @ constant, whiten @ drifting, drift)
-            totals = (batch.sum(influence(batch.rows).actual) for batch in self.clusters.batches())
-            whiten = _whitening(sum((t @ t.T for t in totals), np.zeros((len(whiten),) * 2)), 1e-10) @ whiten
+            whiten = _whitening(self._sum_of_squares(influence), 1e-10) @ whiten
         if not len(whiten):
             return None
         statistic, df = float(np.square(whiten @ efficient).sum()), len(whiten)
@@ -76,7 +78,7 @@ class CoxDiagnostics(Diagnostics):
         shares *= model.size / shares.sum()
         strata = model.time // model.span
         sums = np.zeros((strata[-1] + 1, x.shape[1] + 1))
-        _accumulate(sums, strata, x, shares)
+        accumulate(sums, strata, x, shares)
         means = sums[:, :-1] / np.maximum(sums[:, -1:], 1e-300)
 
         def columns(rows: slice | Ints) -> Floats:
@@ -86,35 +88,40 @@ class CoxDiagnostics(Diagnostics):
         rate_influence = self.most_weighted_events / model.size
         return NullModel(model, columns, x.shape[1], shares, weights, self.patients, rate_influence)
 
+    def _sum_of_squares(self, influence: RowInfluence) -> Floats:
+        """Over clusters."""
+        totals = (batch.sum(influence(batch.rows).actual) for batch in self.clusters.batches())
+        return np.asarray(sum(total @ total.T for total in totals))
+
     @cached_property
     def _means(self) -> Floats:
         """m in each slot, (slots, p). A stratum's opening slot has the mean of those who start in it."""
-        r, x = self.residuals, self.model.x
-        sums = np.zeros((len(r.strata), x.shape[1] + 1))
-        _accumulate(sums, r.last, x, r.risk)
-        if len(self.model.entry):
-            opening = np.diff(r.strata, prepend=-1) > 0
-            _accumulate(sums, r.first, x, np.where(opening[r.first], 0.0, -r.risk))
-        _cumulate(sums[::-1], r.strata[::-1])
-        # Efron's steps take a share of the tied deaths out again.
-        gone = r.by_slot(r.gone / r.at_risk) / np.maximum(r.by_slot(1 / r.at_risk), 1e-300)
-        _accumulate(sums, r.last, x, -gone[r.last] * r.risk * self.model.event)
+        sums = self._risk_set_sums()
         sums[:, :-1] /= np.maximum(sums[:, -1:], 1e-300)
         return sums[:, :-1]
+
+    def _risk_set_sums(self) -> Floats:
+        """Of risk times (x, 1), by slot."""
+        r, x = self.residuals, self.model.x
+        sums = np.zeros((len(r.strata), x.shape[1] + 1))
+        accumulate(sums, r.last, x, r.risk)
+        if len(self.model.entry):
+            opening = np.diff(r.strata, prepend=-1) > 0
+            accumulate(sums, r.first, x, np.where(opening[r.first], 0.0, -r.risk))
+        cumulate(sums[::-1], r.strata[::-1])
+        # Efron's steps take a share of the tied deaths out again.
+        gone = r.by_slot(r.gone / r.at_risk) / np.maximum(r.by_slot(1 / r.at_risk), 1e-300)
+        accumulate(sums, r.last, x, -gone[r.last] * r.risk * self.model.event)
+        return sums
 
     def _score_residuals(
         self, constant: Floats, drifting: Floats | None = None, drift: Floats | None = None
     ) -> RowInfluence:
         """Of the covariates (constant + g(t) drifting) x, for two (k, p) matrices and g by row."""
-        model, r, slots = self.model, self.residuals, len(self.residuals.strata)
-        g, means = np.zeros(slots), self._means @ constant.T
-        if drifting is not None and drift is not None:
-            g[r.tie] = drift[r.dead]
-            means += g[:, None] * (self._means @ drifting.T)
-        hazard, spared = r.by_slot(r.hazard), r.by_slot(r.hazard * r.gone)
-        integrals = np.column_stack([means, np.ones(slots), g])
-        integrals *= hazard[:, None]
-        _cumulate(integrals, r.strata)
+        model, r = self.model, self.residuals
+        g, means, integrals = self._by_slot(constant, drifting, drift)
+        spared = r.by_slot(r.hazard * r.gone)
+        cumulate(integrals, r.strata)
 
         def influence(rows: slice | Ints) -> RowMoves:
             x = model.x[rows]
@@ -126,6 +133,19 @@ class CoxDiagnostics(Diagnostics):
 
         return influence
 
+    def _by_slot(
+        self, constant: Floats, drifting: Floats | None, drift: Floats | None
+    ) -> tuple[Floats, Floats, Floats]:
+        """g, those covariates' means m, and (m, 1, g) dH."""
+        r, slots = self.residuals, len(self.residuals.strata)
+        g, means = np.zeros(slots), self._means @ constant.T
+        if drifting is not None and drift is not None:
+            g[r.tie] = drift[r.dead]
+            means += g[:, None] * (self._means @ drifting.T)
+        steps = np.column_stack([means, np.ones(slots), g])
+        steps *= r.by_slot(r.hazard)[:, None]
+        return g, means, steps
+
 
 def _whitening(variance: Floats, least: float) -> Floats:
     """Rows that turn a vector with this variance into standard normals, less directions with none."""
@@ -135,7 +155,7 @@ def _whitening(variance: Floats, least: float) -> Floats:
 
 
 @compiled
-def _accumulate(sums: Floats, slots: Ints, x: Floats, weights: Floats) -> None:
+def accumulate(sums: Floats, slots: Ints, x: Floats, weights: Floats) -> None:
     """Add each row's weight times (x, 1) to its slot."""
     n, p = x.shape
     for i in range(n):
@@ -148,7 +168,7 @@ def _accumulate(sums: Floats, slots: Ints, x: Floats, weights: Floats) -> None:
 
 
 @compiled
-def _cumulate(table: Floats, strata: Ints) -> None:
+def cumulate(table: Floats, strata: Ints) -> None:
     """Cumulative sums of the rows in place, afresh in each stratum."""
     for i in range(1, len(table)):
         if strata[i] == strata[i - 1]:

@@ -14,7 +14,9 @@ from rifl.models.fit import Fit, Variance
 from rifl.models.newton import too_large
 from rifl.models.sample import Sample
 
-Measure = Literal["odds ratio", "hazard ratio", "rate ratio", "risk ratio", "difference"]
+Measure = Literal[
+    "odds ratio", "hazard ratio", "rate ratio", "risk ratio", "difference", "subdistribution hazard ratio"
+]
 OutcomeKind = Literal["binary", "count", "continuous", "time_to_event"]
 
 
@@ -31,6 +33,7 @@ class Family(ABC):
     outcome: OutcomeKind
     reduces_bias = True  # whether maximum likelihood has a bias to reduce
     fixes_variance = False  # whether a true mean leaves no room for another variance
+    competing_risks = False  # whether it needs competing events; it then has Breslow's ties and no late entry
 
     def fit(
         self,

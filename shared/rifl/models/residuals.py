@@ -85,8 +85,8 @@ class Residuals:
         return np.asarray(total[self.tie] - self.gone * np.bincount(self.tie, by_row[self.dead])[self.tie])
 
     def _over_follow_up(self, by_event: Floats) -> Floats:
-        running = self._so_far(by_event)
-        total = running[self.last] - running[self.first]
+        so_far = self._so_far(by_event)
+        total = so_far[self.last] - so_far[self.first]
         total[self.dead] -= np.bincount(self.tie, by_event * self.gone)[self.tie]
         return total
 

@@ -1,4 +1,4 @@
-"""The compiled pass over the risk sets of a Cox model."""
+"""The compiled pass over the risk sets of a Cox or Fine-Gray model."""
 
 import numpy as np
 
@@ -18,6 +18,8 @@ def sweep(
     entry: Ints,
     by_entry: Ints,
     span: int,
+    competing: Ints,
+    uncensored: Floats,
     efron: bool,
     inverse: Floats,
 ) -> tuple[float, Floats, Floats, Floats]:
@@ -25,7 +27,8 @@ def sweep(
 
     `x` is (n, p), sorted by `time` with events first. `risk` includes the case weights, and each event counts
     `counts` times. `entry` and its sort order are empty without delayed entry. `time // span` is the stratum.
-    Time runs backwards, so that risk sets grow.
+    Time runs backwards, so that risk sets grow. The `competing` rows, in order, stay at risk after their time
+    T with the weight G(t) / G(T), where G is `uncensored` by row. Both are empty in a Cox model.
     """
     n, p = x.shape
     loglik, score, information, gradient = 0.0, np.zeros(p), np.zeros((p, p)), np.zeros(p)
@@ -34,6 +37,9 @@ def sweep(
     scratch = (np.ones((BATCH, p + 1)), np.zeros((BATCH, p + 2)), np.zeros((p + 2, p + 1)))
     on_alive, on_dying = np.zeros(p), np.zeros(p)
     added, leaving, at_risk = n, len(entry) - 1, 0  # rows from `added` on have joined
+    # The same sums, over G(T), for the rows competing[opened:waiting], whose time is still to come.
+    earlier, opened, waiting = np.zeros((p + 2, p + 1)), len(competing), len(competing)
+    their_x, their_risk = x[competing], risk[competing] / uncensored[competing]
     for last in range(n - 1, -1, -1):
         if last >= added:
             continue
@@ -42,6 +48,10 @@ def sweep(
             alive[:] = 0.0
             while leaving >= 0 and entry[by_entry[leaving]] // span > time[last] // span:
                 leaving -= 1
+            earlier[:], waiting = 0.0, opened
+            while opened > 0 and time[competing[opened - 1]] // span == time[last] // span:
+                opened -= 1
+            _add(earlier, their_x, their_risk, opened, waiting, 1.0, inverse, scratch)
         if not event[last]:
             continue
         first = last
@@ -55,6 +65,15 @@ def sweep(
         if at_risk == 0:
             alive[:] = 0.0  # not what rounding has left
         _add(dying, x, risk, first, last + 1, 1.0, inverse, scratch)
+        passed = waiting
+        while waiting > opened and competing[waiting - 1] >= first:
+            waiting -= 1
+        held = uncensored[last] if waiting > opened else 0.0
+        if held:
+            _add(earlier, their_x, their_risk, waiting, passed, -1.0, inverse, scratch)
+            for a in range(p + 2):
+                for b in range(p + 1):
+                    alive[a, b] += held * earlier[a, b]
         deaths, count = last + 1 - first, 0.0
         added, at_risk = first, at_risk + deaths
         for i in range(first, last + 1):
@@ -115,7 +134,7 @@ def sweep(
                 gradient[a] += share * (cross / 2 + r * alive[p, a] + s * dying[p, a])
         for a in range(p + 2):
             for b in range(p + 1):
-                alive[a, b] += dying[a, b]
+                alive[a, b] += dying[a, b] - held * earlier[a, b]
                 dying[a, b] = 0.0
     return loglik, score, information, gradient
 
