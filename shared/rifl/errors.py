@@ -38,6 +38,7 @@ class RefusedError(RiflError):
 class FitError(RiflError):
     """A model cannot be fitted. `reason` is a refusal code; the message stays at the site."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, columns: Collection[str] = ()) -> None:
         super().__init__(message)
         self.reason = reason
+        self.columns = columns  # of the study, where a fault in the data lies in some

@@ -92,7 +92,7 @@ def test_follow_up_is_censored_at_the_horizon(write):
 def test_offset_weights_and_groups(write):
     offset = {"column": "t", "transform": "log"}
     study = study_of("x", **COX, offset=offset, weights="w", strata="s", cluster="c")
-    columns = {"s": ["a", "gone", " A", "b", "NA"], "c": ["7", "1", "7.0", "007", "9"], "w": [2, 0, 1, 3, 1]}
+    columns = {"s": ["a", "gone", " A", "b", "NA"], "c": ["7", "1", "7.0", "7", "9"], "w": [2, 0, 1, 3, 1]}
     sample = cohort_of(study, write(x=range(5), y=[1] * 5, t=[1, 2, 3, 4, 5], **columns)).sample
     assert_allclose(sample.offset, np.log([1, 3, 4]))
     assert_array_equal([sample.weights, sample.strata, sample.cluster], [[2, 1, 3], [0, 0, 1], [0, 0, 0]])
@@ -128,7 +128,10 @@ def test_no_rows_give_an_empty_sample(write):
     assert (cohort.sample.x.shape, cohort.baseline) == ((0, 3), ())
 
 
-@pytest.mark.parametrize(("model", "settings"), [({"patient": "id"}, {}), ({}, {"identifier": "id"})])
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [({"patient": "id"}, {}), ({}, {"identifier": "id", "accept": {"few_patients": True}})],
+)
 def test_patients_with_several_rows_count_once(write, model, settings):
     path = write(id=[*range(10)] * 3, x=range(30), y=[None, *range(29)])
     cohort = cohort_of(study_of("x", **model), path, **settings)

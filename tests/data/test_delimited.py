@@ -42,6 +42,8 @@ SAME = {
     "bars": PATIENTS.write_csv(separator="|"),
     "byte-order mark": PATIENTS.drop("id").write_csv().encode("utf-8-sig"),
     "UTF-16": PATIENTS.write_csv(separator="\t", line_terminator="\r\n").encode("utf-16"),
+    "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "a long note": HEADER.replace("id", "note") + '"a, ' + "b" * 140_000 + '"' + BODY[4:],
     "Windows-1252": GERMAN.encode("cp1252"),
     "separate accents": CLEAN.replace("é", "e\u0301"),
     "CRLF": CLEAN.replace("\n", "\r\n"),

@@ -12,14 +12,29 @@ from rifl.tables.settings import MISSING, Settings
 Meaning = TypeVar("Meaning")
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+MIDNIGHT = r"[ t]00:00(:00(\.0+)?)?$"  # which a workbook or a database adds to a date
 TRUTH = {"true": Decimal(1), "false": Decimal(0)}
 
 
 def loosely(text: str) -> Decimal | str:
-    """The same for `1`, `1.0` and `TRUE`, and for `Male` and `MALE`."""
+    """The same for `1`, `1.0` and `TRUE`, for `Male` and `MALE`, and for a date and its midnight."""
     if _NUMBER.fullmatch(text := text.strip()):
         return Decimal(text.replace(",", "."))
-    return TRUTH.get(folded := fold(text), folded)
+    return TRUTH.get(folded := fold(text), re.sub(MIDNIGHT, "", folded))
+
+
+def may_differ(first: str, second: str, *, closed: bool) -> bool:
+    """Whether two texts that match loosely could be different codes, as 01882 and 1882 or 250.1 and 250.10.
+
+    Among a `closed` list of levels, 1 and 1.0 or Male and MALE leave no doubt. Elsewhere any code may occur.
+    """
+    if _NUMBER.fullmatch(first) and _NUMBER.fullmatch(second):
+        plain = (
+            re.sub(r"[.,]0+$", "", text) if closed or loosely(text) in (0, 1) else text
+            for text in (first, second)
+        )
+        return len(set(plain)) > 1
+    return not closed and fold(first) == fold(second) and first.split() != second.split()
 
 
 class Lookup(Generic[Meaning]):
@@ -47,6 +62,21 @@ class Codebook:
 
     def codes(self, name: str) -> Lookup[str]:
         return self._codes.get(fold(name), self._none)
+
+    def absent(self, name: str) -> list[str]:
+        """All the ways in which a column may say that a value is missing."""
+        codes = self.codes(name).exact
+        return [*self.missing.exact, *(code for code in codes if self.missing.get(codes[code].strip()))]
+
+    def labelled(self, origin: Origin, name: str) -> dict[str, str]:
+        """The meaning of each value whose label is listed under `codes` or `missing`."""
+        meanings = {}
+        for code, label in origin.labels.get(name, {}).items():
+            if not isinstance(loosely(label), Decimal):
+                meaning = self.codes(name).get(label)
+                if meaning is not None or (label.strip() and self.missing.get(label)):
+                    meanings[code] = meaning or ""
+        return meanings
 
     def factor(self, name: str) -> float:
         return self._factors.get(fold(name), 1)

@@ -17,12 +17,15 @@ import numpy as np
 import polars as pl
 
 from rifl.errors import InputError
-from rifl.tables.request import HEADER_ROWS, Batch, Batches, ColumnRequest
+from rifl.tables.doubts import how_to_accept
+from rifl.tables.request import HEADER_ROWS, Batch, Batches, ColumnRequest, accepts
 
 BLOCK = 2**23  # characters; a wide table's blocks are longer
 SEPARATORS = (",", ";", "\t", "|")
 # In order of preference. A few accents among many digits cannot tell code pages apart, so there is one.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+csv.field_size_limit(2**31 - 1)  # a clinical note can pass the default of 131,072 characters
 
 
 def read_delimited(path: Path, request: ColumnRequest) -> Batches:
@@ -44,7 +47,8 @@ def read_delimited(path: Path, request: ColumnRequest) -> Batches:
 def _detect(path: Path) -> str:
     with path.open("rb") as file:
         head = file.read(2**18)
-    whole_lines = head.rpartition(b"\n")[0] or head
+    end = head.rfind(b"\n")
+    whole_lines = head[: end + end % 2] if end > 0 else head  # in UTF-16, a character has two bytes
     possible = charset_normalizer.from_bytes(whole_lines, cp_isolation=ENCODINGS, threshold=math.inf)
     return min((match.encoding for match in possible), key=ENCODINGS.index, default="utf_8")
 
@@ -67,6 +71,7 @@ class _Parser:
     def __init__(self, request: ColumnRequest, header: Sequence[str], line: int) -> None:
         self.origin = request.origin
         self.skipped = frozenset(request.settings.skip_lines)
+        self.doubts_breaks = not accepts(request.settings, "line_breaks")
         self.positions = request.locate(header)
         as_text = {at for name, at in self.positions.items() if name not in request.numeric}
         self.numeric = set(self.positions.values()) - as_text
@@ -138,6 +143,8 @@ class _Parser:
                 line, self.line = self.line + 1, start + reader.line_num
                 if line not in self.skipped and "".join(row).strip():
                     self._check_width(row, line)
+                    if self.line > line and self.doubts_breaks:
+                        self._check_breaks(row, line)
                     rows.append(row)
                     lines.append(line)
                 if reader.line_num >= count:
@@ -150,6 +157,16 @@ class _Parser:
         columns = list(zip(*rows, strict=True)) or [()] * self.width
         cells = {name: pl.Series(columns[at], dtype=pl.String) for name, at in self.positions.items()}
         return Batch(np.array(lines, dtype=np.int64), cells)
+
+    def _check_breaks(self, row: list[str], line: int) -> None:
+        """Two stray quotes make one cell of the rows between them. Then each of its lines is a whole row."""
+        lines = [text for text in self.separator.join(row).split("\n") if text.strip()]
+        whole = sum(text.count(self.separator) >= self.width - 1 for text in lines)
+        if self.width > 2 and whole > max(1, 0.8 * len(lines)):
+            raise InputError(
+                f"{self.origin.at(line)}: a quote opens a cell that runs to line {self.line}, and hides "
+                f"lines that look like rows. Remove the stray quotes. {how_to_accept('line_breaks')}"
+            )
 
     def _check_width(self, row: list[str], line: int) -> None:
         if not self.settled and len(row) >= self.named and not "".join(row[self.named :]).strip():

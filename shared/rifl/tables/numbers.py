@@ -1,6 +1,7 @@
 """Cells to numbers. A table has one decimal mark; where its cells do not show which, its owner must."""
 
 import math
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -13,6 +14,7 @@ from rifl.tables.codes import TRUTH, Codebook, loosely, numeric_labels
 from rifl.tables.request import Batch, Origin, shown
 from rifl.tables.settings import Settings
 
+_DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d+:\d\d")
 _OTHER = {".": ",", ",": "."}
 
 
@@ -138,9 +140,16 @@ class NumberReader:
         meaning = self.codebook.codes(name).get(word)
         if meaning is None and not self.codebook.missing.get(word) and word.lower() not in TRUTH:
             if isinstance(loosely(word), Decimal):
-                raise InputError(
+                raise ColumnError(
                     f"{place}: {shown(word)} does not suit the decimal mark {self.origin.decimal or '.'!r}. "
-                    "Write every number in one way, or set `decimal`."
+                    "Write every number in one way, or set `decimal`.",
+                    [name],
+                )
+            if _DATE_OR_TIME.match(word):
+                raise ColumnError(
+                    f"{place} is formatted as a date, a time or a duration, where the study needs a number. "
+                    "Format the column as plain numbers; a workbook then shows a duration in days.",
+                    [name],
                 )
             raise ColumnError(
                 f"{place}: {shown(word)} is not a number. Correct it, or say what it means under `missing` "
@@ -160,6 +169,7 @@ class NumberReader:
         """Apply the owner's codes, and value labels, to cells that are numbers."""
         codes = self.codebook.codes(name)
         labels = numeric_labels(self.origin, self.settings, name)
+        labels |= self.codebook.labelled(self.origin, name)
         meanings = {**labels, **dict.fromkeys(self.settings.missing, ""), **codes.exact}
         factor = self.codebook.factor(name)
         values = raw * factor

@@ -1,6 +1,5 @@
 """Reading the wanted columns of a file or a query. Every fault is an `InputError` that names its place."""
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,16 +11,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rifl.arrays import Floats
 from rifl.errors import InputError
 from rifl.tables import PARQUET, SPREADSHEETS, STATISTICAL
-from rifl.tables.binary import read_parquet, read_spreadsheet, read_statistical
 from rifl.tables.codes import Codebook
 from rifl.tables.database import read_database
 from rifl.tables.delimited import read_delimited
+from rifl.tables.doubts import how_to_accept
 from rifl.tables.numbers import NumberReader, as_text
-from rifl.tables.request import Batch, Batches, ColumnRequest, Origin
+from rifl.tables.parquet import read_parquet
+from rifl.tables.request import Batch, Batches, ColumnRequest, Origin, accepts
 from rifl.tables.settings import Settings
+from rifl.tables.spreadsheet import read_spreadsheet
+from rifl.tables.statistical import read_statistical
+from rifl.tables.summary_rows import summary_row
 from rifl.tables.table import Table, TextColumn
 
 _READERS = {
@@ -109,7 +111,7 @@ def _collect(batches: Batches, request: ColumnRequest, numbers: Sequence[str], t
             dictionary.add({name: batch.cells[name] for name in text if name in batch.cells})
     columns = {name: buffer.values for name, buffer in buffers.items()}
     table = Table(origin, settings, codebook, lines.values, columns, dictionary.columns())
-    _refuse_totals(table)
+    _refuse_summary_rows(table)
     if dictionary.undecoded:
         _refuse_undecoded(table)
     return table
@@ -175,25 +177,13 @@ def _encode(cells: pl.Series) -> TextColumn:
     return TextColumn(coded.gather(example).cast(pl.String), codes)
 
 
-def _refuse_totals(table: Table) -> None:
-    """A row of totals would pass for one enormous patient."""
-    given = [values for values in table.numbers.values() if len(values) and not np.isnan(values[-1])]
-    if all(map(_ends_in_sum, given)) and any(map(_ends_in_largest, given)):
+def _refuse_summary_rows(table: Table) -> None:
+    if not accepts(table.settings, "summary_rows") and (found := summary_row([*table.numbers.values()])):
+        row, statistic = found
         raise InputError(
-            f"{table.at(-1)} holds the totals of the rows above it. "
-            f"Remove it, or set `skip_lines = [{table.lines[-1]}]`."
+            f"{table.at(row)} holds the {statistic} of the other rows. Remove it and any like it, or set "
+            f"`skip_lines = [{table.lines[row]}]`. {how_to_accept('summary_rows')}"
         )
-
-
-def _ends_in_sum(values: Floats) -> bool:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return math.isclose(np.nansum(values[:-1]), values[-1], rel_tol=1e-3, abs_tol=0.005)
-
-
-def _ends_in_largest(values: Floats) -> bool:
-    """Among enough values that a sum is no coincidence."""
-    sizes = np.abs(np.nan_to_num(values))
-    return bool(np.count_nonzero(sizes) > 5 and sizes[-1] > 2 * sizes[:-1].max())
 
 
 def _refuse_undecoded(table: Table) -> None:

@@ -6,10 +6,12 @@ from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import polars as pl
 
 from rifl.arrays import Ints
 from rifl.errors import ColumnError, InputError
+from rifl.tables.doubts import Doubt
 from rifl.tables.settings import Settings
 from rifl.text import listing
 
@@ -28,6 +30,11 @@ def local_names(names: Iterable[str], settings: Settings) -> dict[str, str]:
     return {name: renamed.get(fold(name), name) for name in names}
 
 
+def accepts(settings: Settings, doubt: Doubt, column: str = "") -> bool:
+    accepted = settings.accept.get(doubt, False)
+    return accepted if isinstance(accepted, bool) else fold(column) in map(fold, accepted)
+
+
 def shown(cell: object) -> str:
     """A cell as a message quotes it: short, and with no control character."""
     text = str(cell)
@@ -39,6 +46,13 @@ class Batch(NamedTuple):
 
     lines: Ints
     cells: Mapping[str, pl.Series]  # by wanted name
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, local: Mapping[str, str], done: int = 0) -> "Batch":
+        """The rows that follow the first `done`. `local` gives each wanted name's column."""
+        columns = frame.to_dict()
+        lines = np.arange(done + 1, done + frame.height + 1)
+        return cls(lines, {name: columns[column] for name, column in local.items()})
 
 
 Batches = Generator[Batch, None, None]

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, field_validator
 
 from rifl.schema import Message, Name
+from rifl.tables.doubts import Doubt
 
 CellText = Annotated[str, Field(coerce_numbers_to_str=True)]
 
@@ -33,6 +34,8 @@ class Settings(Message):
     """Lines that are not data, such as units or totals. The file's first line is 1."""
     value_labels: bool | None = None
     """Whether a labelled Stata or SPSS value stands for its label or its code; by default, either."""
+    accept: dict[Doubt, bool | tuple[Name, ...]] = {}
+    """What looks implausible but is right: everywhere, or in these of the study's columns."""
 
     @field_validator("encoding")
     @classmethod

@@ -9,10 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rifl.arrays import Floats, Ints
-from rifl.errors import InputError
-from rifl.tables.codes import Codebook, Lookup, doubtful_label, numeric_labels
-from rifl.tables.dates import readings
-from rifl.tables.request import Origin, shown
+from rifl.errors import ColumnError
+from rifl.tables.codes import MIDNIGHT, Codebook, Lookup, doubtful_label, loosely, may_differ, numeric_labels
+from rifl.tables.dates import as_iso, readings, written_as
+from rifl.tables.doubts import how_to_accept
+from rifl.tables.request import Origin, accepts, shown
 from rifl.tables.settings import Settings
 
 ABSENT = -1  # the level, or group, of a missing value
@@ -49,8 +50,8 @@ class Table:
         values, codes = self.text[name]
         return values.gather(codes).to_list()
 
-    def levels(self, name: str, levels: Sequence[str]) -> NDArray[np.int16]:
-        """Each row's index in `levels`, or ABSENT, or UNKNOWN."""
+    def levels(self, name: str, levels: Sequence[str], *, closed: bool = True) -> NDArray[np.int16]:
+        """Each row's index in `levels`, or ABSENT, or UNKNOWN. They are `closed` if no other may occur."""
         values, codes = self.text[name]
         wanted = Lookup({level: index for index, level in enumerate(levels)})
         recoded = self.codebook.codes(name)
@@ -77,29 +78,54 @@ class Table:
                 return by_code
             raise doubtful_label(self.origin, name, text, label)
 
-        return np.array([level(text) for text in values.to_list()], dtype=np.int16)[codes]
+        texts = values.to_list()
+        found = np.array([level(text) for text in texts], dtype=np.int16)
+        listed = {*recoded.exact, *wanted.exact}
+        if not accepts(self.settings, "spellings", name):
+            first: dict[object, int] = {}
+            for at in np.flatnonzero(found >= 0).tolist():
+                other = first.setdefault((loosely(texts[at]), found[at]), at)
+                pair = texts[other], texts[at]
+                if other != at and not listed.issuperset(pair) and may_differ(*pair, closed=closed):
+                    raise self.two_spellings(name, other, at)
+        return found[codes]
+
+    def two_spellings(self, name: str, first: int, second: int) -> ColumnError:
+        values, codes = self.text[name]
+        one, other = (int((codes == at).argmax()) for at in (first, second))
+        return ColumnError(
+            f"{self.at(other, name)}: {shown(values[second])} would count as {shown(values[first])}, "
+            f"which is on {self.origin.unit} {self.lines[one]}. If they differ, list both under `codes`, "
+            f"each with a meaning of its own. {how_to_accept('spellings', name)}",
+            [name],
+        )
 
     def identities(self, name: str) -> pl.Series:
         """For each of a column's values, the one spelling of what it identifies; null if it is missing."""
-        values = self.text[name].values
-        if (recoded := self.codebook.codes(name)).exact:
-            meanings = [(text, recoded.get(text)) for text in values.to_list()]
-            values = pl.Series([text if new is None else new for text, new in meanings], dtype=pl.String)
-        missing = [text.lower() for text in self.codebook.missing.exact]
-        spelling = pl.first().str.normalize("NFKC").str.to_lowercase()
-        whole = spelling.str.replace(r"^0*(\d+)([.,]0+)?$", "$1")
-        known = pl.when(~spelling.is_in(missing) & ~whole.is_in(missing)).then(whole)
-        return values.to_frame().select(known).to_series()
+        missing = _one_spelling(pl.Series([*self.codebook.missing.exact]))
+        spellings = _one_spelling(self._recoded(name))
+        return spellings.set(spellings.is_in(missing.to_list()), None)
 
     def groups(self, name: str) -> Ints:
         """A number for each row, equal where rows hold the same identity; or ABSENT."""
-        ranks = self.identities(name).rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
-        return np.asarray(ranks[self.text[name].codes])
+        values, codes = self.text[name]
+        identities = self.identities(name)
+        ranks = identities.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
+        merged = (identities.is_duplicated() & identities.is_not_null()).arg_true().to_list()
+        if not accepts(self.settings, "spellings", name):
+            first: dict[object, int] = {}
+            for at in (at for at in merged if values[at] not in self.codebook.codes(name).exact):
+                other = first.setdefault((ranks[at], loosely(values[at])), at)
+                if other != at and may_differ(values[other], values[at], closed=True):
+                    raise self.two_spellings(name, other, at)
+        return np.asarray(ranks[codes])
 
     def days(self, names: Sequence[str]) -> list[Floats]:
         """Text columns as days since 1970, without the time of day. NaN is a missing value."""
-        cells = pl.concat([self.text[name].values for name in names])
+        cells = pl.concat([self._recoded(name) for name in names])
         present = pl.concat([self.identities(name) for name in names]).is_not_null().to_numpy()
+        declared = [written_as(self.text[name].values, as_iso(self.codebook.absent(name))) for name in names]
+        present = present & ~np.concatenate(declared)
         starts = np.cumsum([0] + [len(self.text[name].values) for name in names])
         (form, found), *rivals = readings(cells.filter(present), self.settings.date_format)
 
@@ -109,16 +135,30 @@ class Table:
             for name, start in zip(names, starts, strict=False):
                 if (rows := flagged[start + self.text[name].codes]).any():
                     row = rows.argmax()
-                    raise InputError(f"{self.at(row, name)}: {shown(self.cell(row, name))} {cause}")
+                    raise ColumnError(f"{self.at(row, name)}: {shown(self.cell(row, name))} {cause}", [name])
 
         known = "" if np.isnan(found).all() else f" like the others ({form})"
         refuse(
             np.isnan(found),
-            f'is not a date{known}. Correct it, or set `date_format`, as in "%d/%m/%y", or to "days" if '
-            "dates are counts of days.",
+            f"is not a date{known}. Correct it, list it under `missing`, or set `date_format`, as in "
+            '"%d/%m/%y", or to "days" if dates are counts of days.',
         )
         for other, days in rivals:
             refuse(days != found, f'has two readings. Set `date_format = "{form}"` or `"{other}"`.')
         every = np.full(len(cells), np.nan)
         every[present] = found
         return [every[start + self.text[name].codes] for name, start in zip(names, starts, strict=False)]
+
+    def _recoded(self, name: str) -> pl.Series:
+        values = self.text[name].values
+        recoded = Lookup(self.codebook.labelled(self.origin, name) | dict(self.codebook.codes(name).exact))
+        if not recoded.exact:
+            return values
+        meanings = [(text, recoded.get(text)) for text in values.to_list()]
+        return pl.Series([text if new is None else new for text, new in meanings], dtype=pl.String)
+
+
+def _one_spelling(values: pl.Series) -> pl.Series:
+    spelling = pl.first().str.normalize("NFKC").str.to_lowercase()
+    whole = spelling.str.replace(r"^(-?)0*(\d+)([.,]0+)?$", "${1}${2}").str.replace(MIDNIGHT, "")
+    return values.to_frame().select(whole).to_series()

@@ -1,6 +1,7 @@
 """Checksums that show whether a table's values have changed, whatever the order of its rows."""
 
 import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,10 +20,7 @@ class Checksums:
 
     def add(self, name: str, values: Column) -> int:
         """The checksum of this column alone."""
-        if values.dtype.kind == "f":
-            bits = np.ascontiguousarray(values).view(np.uint64)
-        else:
-            bits = values.astype(np.int64, copy=False).view(np.uint64)
+        bits = _bits(values)
         salt = np.uint64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) | 1)
         total = 0
         for rows in blocks(len(bits), _BLOCK):
@@ -41,6 +39,22 @@ def checksum_of(values: Column) -> int:
     checksums = Checksums(len(values))
     checksums.add("", values)
     return checksums.joint()
+
+
+def row_hashes(columns: Sequence[Column]) -> Column:
+    """Equal for rows that are equal in all these columns."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for bits in map(_bits, columns):
+        for rows in blocks(len(bits), _BLOCK):
+            mixed = (hashes[rows] ^ bits[rows]) * _MULTIPLIERS[0]
+            hashes[rows] = mixed ^ (mixed >> np.uint64(32))
+    return hashes
+
+
+def _bits(values: Column) -> Column:
+    if values.dtype.kind == "f":
+        return np.ascontiguousarray(values, np.float64).view(np.uint64)
+    return values.astype(np.int64, copy=False).view(np.uint64)
 
 
 def _mixed(hashes: Column) -> Column:

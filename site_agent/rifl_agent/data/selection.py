@@ -14,10 +14,13 @@ from rifl.disclosure.noise import Noise
 from rifl.errors import FitError
 from rifl.pipeline.rows import Gap, Rows
 from rifl.study.criteria import Criterion
+from rifl.study.model import Model
+from rifl.study.outcomes import Timed, TimeToEvent
 from rifl.tables.request import shown
 from rifl.tables.table import ABSENT, UNKNOWN, Table
 from rifl_agent.data.checks import Checks, Implausible
 from rifl_agent.data.checksums import Checksums
+from rifl_agent.data.plausibility import UNBOUNDED, Bounds, Plausibility
 from rifl_agent.storage.source import Source
 
 # Past this share, implausible values point to a wrong unit or a code, and the rest cannot be trusted.
@@ -34,6 +37,11 @@ class Selection:
         self.checksums = Checksums(len(table.lines))
         self._set_aside: dict[str, Bools] = {}  # by physical column
         self._read: list[tuple[str, int]] = []
+        self._plausibility = Plausibility(table, physical, noise)
+        self._columns: dict[str, Column] = {}  # by physical column, as it was last read
+        self._numbers: dict[str, list[Bounds]] = {}  # the plausible range of each use
+        self._criteria: dict[str, Bounds] = {}  # by physical column
+        self._spans: dict[str, Floats] = {}  # by the column of their end
 
     def identify(self, definition: object) -> str:
         """What has been read since the last call, and how, in words that no choice of names can change."""
@@ -44,19 +52,22 @@ class Selection:
         """A row that cannot be judged counts as lost to missing values, unless it fails elsewhere."""
         column = criterion.column
         if criterion.one_of is not None:
-            found = self.table.levels(column, criterion.one_of)
+            found = self.table.levels(column, criterion.one_of, closed=False)
             self._refuse_misread(criterion, found)
             fails = self._noted(column, found, found == ABSENT) == UNKNOWN
             self._tally_criterion(column, criterion.one_of, found)
         else:
             values, (low, high) = self.number(column), criterion.bounds
             fails = (values < low) | (values > high)
+            lowest, highest = self._bounds(column)
+            self._criteria[self.physical[column]] = max(low, lowest), min(high, highest)
         self._set_aside[self.physical[column]] = fails | self._set_aside.get(self.physical[column], False)
         self.exclude(fails, f"{column} does not meet the inclusion criteria")
 
     def number(self, column: str, plausible: tuple[float, float] | None = None) -> Floats:
         values = self.table.numbers[column]
         self._noted(column, values, np.isnan(values))
+        self._numbers.setdefault(column, []).append(plausible or UNBOUNDED)
         if plausible is not None:
             self._screen(values, column, plausible, self._judged(~np.isnan(values), column))
         return values
@@ -64,6 +75,8 @@ class Selection:
     def days_between(self, start: str, end: str, plausible: tuple[float, float] | None) -> Floats:
         first, last = self.table.days([start, end])
         days = self._noted(end, last, np.isnan(last)) - self._noted(start, first, np.isnan(first))
+        self._plausibility.dates(start, end, first, last, plausible or UNBOUNDED)
+        self._spans[end] = days
         if plausible is not None:
             self._screen(days, end, plausible, ~np.isnan(days))
         return np.asarray(days)
@@ -80,6 +93,7 @@ class Selection:
                 f"values {', '.join(map(shown, levels[:20]))}. Correct the cell, or say what it means under "
                 f"`codes` or `missing`. If the {self.table.origin.unit} is not data, remove it or list it in "
                 f"`skip_lines`.{self.table.origin.encoding_hint}",
+                [column],
             )
         return self._noted(column, found, found < 0)
 
@@ -111,7 +125,35 @@ class Selection:
             wrong = wrong & self.usable(column)
         if wrong.any():
             row = wrong.argmax()
-            raise FitError(reason, f"{self.table.at(row, column)}: {values[row]:g} {cause}")
+            raise FitError(reason, f"{self.table.at(row, column)}: {values[row]:g} {cause}", [column])
+
+    def require_plausible(self, model: Model | None, identified: Ints | None) -> None:
+        """Call once all is read. There is no `model` at a site that reads no outcome."""
+        check, roles, identifier = self._plausibility, self.rows.roles, self.source.identifier
+        grouping = model and (model.patient or model.cluster)
+        if grouping and (groups := roles.get("patient", roles.get("cluster"))) is not None:
+            check.identifiers(grouping, groups)
+        if identifier and identified is not None:
+            check.identifiers(identifier, identified, one_row_each=not (grouping or "entry" in roles))
+        times = {model.offset.column} if model and model.offset else set()  # usually a time at risk
+        if model and isinstance(model.outcome, Timed):
+            times |= {use.column for use in model.outcome.uses}
+            self._require_follow_up(model.outcome, roles.get("patient", identified))
+        for column, ranges in self._numbers.items():
+            widest = min(low for low, _ in ranges), max(high for _, high in ranges)
+            values = self.table.numbers[column]
+            check.number(column, values, widest, self._bounds(column), is_time=column in times)
+        if identifier is None or identified is not None:  # else it shows each row to be another patient's
+            check.rows([*self._columns.values(), *([] if identified is None else [identified])])
+
+    def _require_follow_up(self, outcome: Timed, patients: Ints | None) -> None:
+        column, time = outcome.sources[0], self.rows.roles["time"]
+        if isinstance(outcome, TimeToEvent):  # before its horizon, which could search for a faulty row's time
+            column = outcome.time or outcome.end_date or column
+            time = self.table.numbers[column] if outcome.time else self._spans[column]
+        self._plausibility.follow_up(column, time)
+        if outcome.entry and patients is not None:
+            self._plausibility.periods(outcome.entry, patients, self.rows.roles["entry"], time)
 
     def usable(self, column: str) -> Bools:
         """The rows whose cell is there, plausible, and not set aside by a criterion on this same column."""
@@ -126,10 +168,14 @@ class Selection:
 
     def _noted(self, column: str, values: Column, missing: Bools) -> Column:
         physical = self.physical[column]
+        self._columns[physical] = values
         self._read.append((physical, self.checksums.add(physical, values)))
         if missing.any():
             self.rows.gaps.append(Gap(column, f"{column} is missing", missing))
         return values
+
+    def _bounds(self, column: str) -> Bounds:
+        return self._criteria.get(self.physical[column], UNBOUNDED)
 
     def _judged(self, rows: Bools, column: str) -> Bools:
         aside = self._set_aside.get(self.physical[column])
@@ -153,6 +199,7 @@ class Selection:
                     "bad_data",
                     f"{self.table.origin}: no {criterion.column} is {shown(value)}.{hint} "
                     "If it is right, set `encoding` to confirm it.",
+                    [criterion.column],
                 )
 
     def _screen(self, values: Floats, column: str, plausible: tuple[float, float], judged: Bools) -> None:
@@ -168,6 +215,7 @@ class Selection:
                 f"{self.table.at(row, column)}: {found.rows} of {given} values lie {found}. "
                 'For another unit, set `multiply`; for a code such as 0 for "not measured", set `codes`; '
                 'to drop these rows, set `out_of_range = "missing"`.',
+                [column],
             )
         self.checks.implausible[column] = found
         self.rows.gaps.append(Gap(column, f"{column} is outside its plausible range", outside))
