@@ -1,5 +1,7 @@
 """The site's own rules. Nothing in a study can change them."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from rifl.disclosure.minimums import Minimums
@@ -48,6 +50,9 @@ class StandingRule(Scope):
 
 
 class Policy(Scope):
+    analyses: tuple[KindName, ...] = ("regression", "description")
+    on_faults: Literal["wait", "decline"] = "wait"
+    """Whether faulty data wait for a person, or are declined at once."""
     minimums: Minimums = Minimums()
     exact: bool = False
     """Whether answers go without noise. Two such answers can describe one patient."""

@@ -18,6 +18,8 @@ class Source(Settings):
     url_env: str | None = None
     """In place of `url`, the environment variable that holds it, so that no password is in the file."""
     query: str | None = None
+    settle_seconds: float = Field(default=5, ge=0, le=3600)
+    """How long a file must have been unchanged before an answer is made from it."""
     identifier: Name | None = None
     """The local column that identifies a patient in every export."""
     out_of_range: Literal["few_missing", "missing", "refuse"] = "few_missing"
