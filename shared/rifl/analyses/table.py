@@ -18,6 +18,8 @@ def kind_of(name: KindName) -> AnalysisKind:
             from rifl.analyses.maximin.kind import KIND
         case "description":
             from rifl.analyses.description.kind import KIND
+        case "risk":
+            from rifl.analyses.risk.kind import KIND
         case _:
             assert_never(name)
     return KIND
@@ -37,6 +39,8 @@ def words_of(name: KindName | Literal["summaries"]) -> Words:
             from rifl.analyses.maximin.words import WORDS
         case "description":
             from rifl.analyses.description.words import WORDS
+        case "risk":
+            from rifl.analyses.risk.words import WORDS
         case _:
             assert_never(name)
     return WORDS

@@ -8,6 +8,7 @@ from rifl import limits
 from rifl.disclosure.refusals import Omission
 from rifl.disclosure.rules import Coded, Noisy, Rule
 from rifl.schema import Bounded, Message, Name, Numbers, Tagged
+from rifl.study.risk import MOST_ARMS, MOST_TIMES
 
 Count = Annotated[int, Field(ge=0, le=10**12)]
 Approximate = Annotated[int, Field(ge=-1000, le=10**12)]  # unbiased noise can take a small count below zero
@@ -95,6 +96,28 @@ class Effects(Tagged):
     kind: Literal["effects"] = "effects"
     n: Noisy[Size]
     estimates: Noisy[dict[str, Estimate]]
+    omitted: Coded[dict[str, Omission]] = {}
+
+
+class ArmRisks(Message):
+    """One arm's curve, as far along the study's grid as its follow-up reaches."""
+
+    at_risk: Noisy[tuple[Approximate, ...]] = Field(max_length=MOST_TIMES + 1)
+    """At time zero, and at every time of the grid."""
+    followed: Noisy[tuple[EffectiveSize, ...]] = Field(max_length=MOST_TIMES)
+    """The effective number whom censoring has spared, whether or not they had an event."""
+    risks: Noisy[Numbers] = Field(min_length=1)
+    """Unbiased noise can take them outside 0 to 1, and out of order."""
+    covariance: Noisy[Triangle]
+    time_lost: Noisy[Estimate | None] = None
+
+
+class RiskSummary(Tagged):
+    kind: Literal["risk"] = "risk"
+    n: Noisy[Annotated[int, Field(ge=1, le=10**12)]]
+    arms: Noisy[tuple[ArmRisks | None, ...]] = Field(max_length=MOST_ARMS)
+    """None is an arm with too few patients."""
+    estimates: Noisy[dict[str, Estimate]] = {}
     omitted: Coded[dict[str, Omission]] = {}
 
 
@@ -208,6 +231,7 @@ class Corrections(Tagged):
 Summary = Annotated[
     RegressionSummary
     | DescriptionSummary
+    | RiskSummary
     | (Effects | Distances)
     | (Headcount | TargetMoments | TreatmentEffect)
     | (LinearModel | Population | Corrections),

@@ -44,8 +44,10 @@ class Risks:
     values: Floats
     cov: Floats
     arms: tuple[FollowUp, ...]
+    weighted: bool
+    largest_cluster: Floats  # the most that one moves each value; zeros without clusters
     influence: Callable[[], Floats] = field(repr=False)
-    """(n, q): how each row moves the values, weight included. `cov` sums its squares by cluster."""
+    """(n, q): how each row moves the values, weight included. `cov` is its sandwich."""
 
 
 class _Cells(NamedTuple):
@@ -93,15 +95,17 @@ def estimate_risks(sample: Sample, arm: Ints, arms: int, grid: Grid) -> Risks:
         by_row[np.arange(len(arm)), arm] = moves[cells.of_rows()] * weights
         return by_row.reshape(len(arm), -1)
 
+    largest = np.zeros(arms * m)
     if sample.cluster is not None:
-        cov = sandwich(influence(), sample.cluster)
-    return Risks(values.ravel(), cov, tuple(follow_up), influence)
+        cov, largest = clustered(influence(), sample.cluster, arms)
+    return Risks(values.ravel(), cov, tuple(follow_up), sample.weights is not None, largest, influence)
 
 
-def sandwich(influence: Floats, cluster: Ints | None) -> Floats:
-    if cluster is not None:
-        influence = np.column_stack([np.bincount(cluster, column) for column in influence.T])
-    return influence.T @ influence
+def clustered(influence: Floats, cluster: Ints, arms: int) -> tuple[Floats, Floats]:
+    """The sandwich times G / (G - arms) for G clusters, and the largest cluster's move of each value."""
+    totals = np.column_stack([np.bincount(cluster, column) for column in influence.T])
+    count = np.count_nonzero(np.bincount(cluster))
+    return totals.T @ totals * count / max(count - arms, 1), np.abs(totals).max(axis=0)
 
 
 def _cells(sample: Sample, arm: Ints, arms: int) -> _Cells:

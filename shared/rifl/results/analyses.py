@@ -1,4 +1,4 @@
-"""What one analysis ends in: intervals for a majority's effects, a maximin model or a description."""
+"""What one analysis ends in: intervals for a majority's effects, a maximin model, a description or risks."""
 
 from typing import Annotated, Literal, Self
 
@@ -7,6 +7,7 @@ from pydantic import Field
 from rifl.models.family import Measure
 from rifl.results.description import Description
 from rifl.results.maximin import MaximinModel
+from rifl.results.risk import Curve
 from rifl.results.sites import SiteReport
 from rifl.results.targets import Record, Target
 from rifl.schema import Name
@@ -95,4 +96,16 @@ class DescriptionResult(AnalysisResult):
         return super().for_site(site).model_copy(update=update)
 
 
-AnyResult = Annotated[MaximinResult | DescriptionResult | AnalysisResult, Field(union_mode="left_to_right")]
+class RiskResult(AnalysisResult):
+    analysis: Literal["risk"]
+    curves: tuple[Curve, ...] = ()
+    """One for each arm, of all the sites together."""
+
+    def for_site(self, site: str) -> Self:
+        curves = (curve.resting_on(_FEWEST_OTHERS + 1) for curve in self.curves)
+        return super().for_site(site).model_copy(update={"curves": tuple(c for c in curves if c.points)})
+
+
+AnyResult = Annotated[
+    MaximinResult | DescriptionResult | RiskResult | AnalysisResult, Field(union_mode="left_to_right")
+]

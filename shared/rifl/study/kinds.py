@@ -6,9 +6,10 @@ from pydantic import BeforeValidator, Field
 
 from rifl.study.description import Description
 from rifl.study.options import Highdim, Maximin, Regression, Tate
+from rifl.study.risk import Risk
 
 AnyOptions = Annotated[
-    Regression | Highdim | Tate | Maximin | Description,
+    Regression | Highdim | Tate | Maximin | Description | Risk,
     Field(discriminator="kind"),
     BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value),
 ]
