@@ -50,6 +50,16 @@ def _term(analysis: Analysis, target: str) -> str:
     return analysis.model.term_names[arms[target] - 1] if target in arms else target
 
 
+def aspect(analysis: Analysis, naming: Naming | None, target: str) -> str:
+    horizon = cast(Risk, analysis.options).grid.horizon
+    quantity = next((one.quantity for one in differences(analysis) if one.name == target), None)
+    if quantity is None or not horizon:
+        return f"risk of {naming.outcome}" if quantity and naming else ""
+    links = {"risk": "of", "restricted mean survival": "free of", "restricted mean time lost": "to"}
+    whose = f" {links[quantity]} {naming.outcome}" if naming else ""
+    return f"{quantity}{whose} {'by' if quantity == 'risk' else 'up to'} {horizon:g}"
+
+
 WORDS = Words(
     "Absolute risks",
     _at_sites,
