@@ -1,5 +1,8 @@
+import datetime
 import sqlite3
+import zipfile
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +17,7 @@ from rifl.tables import SUFFIXES
 from rifl.tables.read import read_table
 from rifl_agent.storage.source import Source
 from tests.data.helpers import (
+    DAYS,
     MALE,
     PATIENTS,
     SURVIVAL,
@@ -133,6 +137,90 @@ def test_missing_values_that_spss_declares(tmp_path):
     frame = pl.DataFrame({"x": [1.0, 99], "y": [5, 6]})
     pyreadstat.write_sav(frame, path := tmp_path / "site.sav", missing_ranges={"x": [99]})
     assert cohort_of(study_of("x"), path).checks.dropped == {"x is missing": 1}
+
+
+@pytest.mark.parametrize("suffix", [*WRITERS, ".csv"])
+@pytest.mark.parametrize("settings", [{"missing": ["1901-01-01"]}, {"codes": {"admitted": {"1.1.1901": ""}}}])
+def test_a_date_that_stands_for_none_is_missing_in_each_format(tmp_path, suffix, settings):
+    admitted = PATIENTS["admitted"].clone().scatter([0, 1], datetime.date(1901, 1, 1)).cast(pl.Datetime)
+    write = WRITERS.get(
+        suffix, partial(pl.DataFrame.write_csv, datetime_format="%d/%m/%Y", date_format="%d/%m/%Y")
+    )
+    write(PATIENTS.with_columns(admitted), path := tmp_path / f"site{suffix}")
+    np.testing.assert_array_equal(cohort_of(SURVIVAL, path, **settings).sample.time, DAYS[2:])
+
+
+@pytest.mark.parametrize("suffix", [".dta", ".sav"])
+def test_a_label_among_measurements_stops_the_fit_until_it_is_explained(tmp_path, suffix):
+    frame = PATIENTS.with_columns(PATIENTS["age"].clone().scatter([0], 99))
+    WRITERS[suffix](frame, path := tmp_path / f"site{suffix}", variable_value_labels={"age": {99: "Refused"}})
+    assert "row 1, column age: 99 has the label 'Refused'" in refusal(SURVIVAL, path)
+    for settings in {"missing": ["refused"]}, {"codes": {"age": {"Refused": ""}}}, {"missing": [99]}:
+        assert cohort_of(SURVIVAL, path, **settings).checks.dropped == {"age is missing": 1}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "display", "per_day"),
+    [
+        (".dta", "%tdDD/NN/CCYY", 1),
+        (".dta", "%tcDDmonCCYY_HH:MM", 86_400_000),
+        (".xpt", "DTDATE9.", 86_400),
+        (".xpt", "DDMMYYP10.", 1),
+    ],
+)
+def test_dates_are_dates_in_any_display_format(tmp_path, suffix, display, per_day):
+    frame = PATIENTS.with_columns((pl.col("admitted", "seen").cast(pl.Float64) + 3653.5) * per_day)
+    formats = dict.fromkeys(["admitted", "seen"], display)
+    WRITERS[suffix](frame, path := tmp_path / f"site{suffix}", variable_format=formats)
+    assert_is_the_hospital(cohort_of(SURVIVAL, path))
+    assert_is_the_hospital(cohort_of(SURVIVAL, path, date_format="days"))
+
+
+def test_a_transport_file_with_two_tables_is_refused(tmp_path):
+    pyreadstat.write_xport(PATIENTS, path := tmp_path / "site.xpt")
+    path.write_bytes(path.read_bytes() + path.read_bytes()[240:])
+    assert "holds 2 tables" in refusal(SURVIVAL, path)
+
+
+def workbook(path, change):
+    """Columns x, y and note begin at C2."""
+    with xlsxwriter.Workbook(path) as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate([("x", "y", "note"), (1, 5), (None, 6), (3, 7)], start=1):
+            sheet.write_row(at, 2, row)
+        change(book, sheet)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda _, sheet: sheet.write_formula("C4", "=1+1"), "row 4, column x is a formula that was never"),
+        (lambda _, sheet: sheet.write_formula("C4", "=1+1", value=""), "is a formula that was never"),
+        (lambda _, sheet: sheet.write("XFD1048576", " "), "column XFD and row 1048576"),
+        (
+            lambda book, sheet: sheet.write("C4", 2, book.add_format({"num_format": "[h]:mm"})),
+            "or a duration",
+        ),
+    ],
+)
+def test_a_workbooks_fault_is_named(tmp_path, change, cause):
+    assert cause in refusal(study_of("x"), workbook(tmp_path / "site.xlsx", change))
+
+
+def test_merged_cells_formulas_and_new_errors_are_read(tmp_path):
+    def change(book, sheet):
+        sheet.merge_range("C3:C4", 1, book.add_format())
+        sheet.write_formula("C5", "=1+2", value=3)
+        sheet.write_formula("E3", "=1/0", value="#REF!")
+        sheet.write_formula("E4", "=1+1")
+
+    with zipfile.ZipFile(workbook(tmp_path / "a.xlsx", change)) as old:
+        parts = {name: old.read(name).replace(b"#REF!", b"#SPILL!") for name in old.namelist()}
+    with zipfile.ZipFile(path := tmp_path / "b.xlsx", "w") as new:
+        for name, content in parts.items():
+            new.writestr(name, content)
+    assert cohort_of(study_of("x"), path).sample.x[:, 0].tolist() == [1, 1, 3]
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

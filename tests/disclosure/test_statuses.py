@@ -119,6 +119,7 @@ def test_a_separated_adjuster_does_not_make_the_agent_fail(analyst, family):
 
 @pytest.mark.parametrize("pressure", [320, 2000])
 def test_table_one_does_not_show_which_subgroup_holds_an_outlier(analyst, pressure):
+    analyst.configure("accept.far_values = true")
     tables, spreads = [hospital(seed, pressure=pressure, male=1) for seed in range(40)], []
     for table in tables:
         table["pressure"][1] = np.nan

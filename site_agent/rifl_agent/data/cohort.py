@@ -71,6 +71,7 @@ def prepare(
     selection = Selection(data.table, data.source, data.physical, blurring)
     rows, (identities, passing) = selection.rows, _read(analysis, site, selection)
     rows.may_lack = analysis.options.may_lack(analysis)
+    selection.require_plausible(model if is_source else None, data.identified)
     if last:
         data.table.numbers.clear()
 
