@@ -63,7 +63,9 @@ class Hospitals:
         home = self.folder / f"site-{uuid.uuid4().hex[:8]}"
         home.mkdir()
         (patients(len(self.sites)) if table is None else table).write_csv(home / file)
-        (home / "site.toml").write_text(f'[datasets.default]\npath = "{file}"\n{settings}')
+        (home / "site.toml").write_text(
+            f'[datasets.default]\npath = "{file}"\nsettle_seconds = 0\n{settings}'
+        )
         (home / NOISE_SECRET).parent.mkdir()
         write_private(home / NOISE_SECRET, bytes([len(self.sites)]) * 32)
         site = Site(home)
