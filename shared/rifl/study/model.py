@@ -35,6 +35,7 @@ class Model(Part):
     interactions: tuple[tuple[Name, Name], ...] = Field(default=(), max_length=limits.TERMS)
     """Pairs of covariates; their terms are named `AGE:SEX=M`."""
     ties: Literal["efron", "breslow"] = "efron"
+    """Of a Cox model. Fine-Gray regression always has Breslow's."""
     strata: Name | None = None
     offset: Transformed | None = None
     weights: Name | None = None
@@ -117,6 +118,16 @@ class Model(Part):
             if covariate.column in taken:
                 role = "strata" if covariate.column == self.strata else "outcome"
                 raise ValueError(f"remove `covariates[{at}]`: {covariate.column!r} is already in `{role}`")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_competing_risks(self) -> Self:
+        if not (isinstance(self.outcome, Timed) and self.distribution.competing_risks):
+            return self
+        if not self.outcome.competes:
+            raise ValueError('give `outcome.competing_value`; with no competing event, use family = "cox"')
+        if self.outcome.entry:
+            raise ValueError(f"remove `outcome.entry`: a {self.distribution.title} takes no delayed entry")
         return self
 
     @model_validator(mode="after")

@@ -30,7 +30,8 @@ def _details(model: Model, naming: Naming) -> Iterator[str]:
         yield f"weighted by {model.weights}"
     yield from model.outcome.details
     if isinstance(model.outcome, Timed):
-        yield f"with {model.ties.capitalize()}'s method for ties"
+        ties = "breslow" if model.distribution.competing_risks else model.ties
+        yield f"with {ties.capitalize()}'s method for ties"
     reduced = model.estimator == "bias_reduced" and model.distribution.reduces_bias
     yield "with bias reduction" if reduced else "by maximum likelihood"
     if model.variance:
