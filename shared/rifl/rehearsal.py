@@ -29,8 +29,10 @@ T = TypeVar("T")
 _SITE_SETTINGS = """
 [datasets.{dataset}]
 path = {path}
+settle_seconds = 0
 
 [policy]
+on_faults = "decline"
 analyses = {kinds}
 exact = {exact}
 similar_releases = {limit}

@@ -111,7 +111,7 @@ def test_a_site_refuses_a_result_that_is_not_its_own(hospitals, proxy, trio, for
 
 
 def test_no_patient_value_or_cell_text_leaves_and_the_ledger_holds_all_that_does(hospitals, proxy):
-    settings, clean = STANDING_RULE + proxy.settings, patients(1)
+    settings, clean = '[policy]\non_faults = "decline"\n' + STANDING_RULE + proxy.settings, patients(1)
 
     def planted(column):
         cell = pl.when(pl.int_range(pl.len()) == 7).then(pl.lit(CANARY))
