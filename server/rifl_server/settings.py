@@ -21,7 +21,7 @@ class ServerSettings(Message):
     behind_proxy: bool = False
     trusted_proxies: str = "127.0.0.1,::1"
     workers: int = Field(default=1, ge=0, le=64)
-    claim_seconds: float = Field(default=15, ge=1)
+    claim_seconds: float = Field(default=15, ge=1, le=600)
     requests_per_minute: int = Field(default=6000, ge=1)
     failures_per_minute: int = Field(default=120, ge=1)
     log_level: Literal["debug", "info", "warning", "error"] = "info"

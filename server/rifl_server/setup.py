@@ -11,7 +11,7 @@ from rifl.errors import InputError
 from rifl.files import write_private
 from rifl.wire.api import Profile, TokenRequest
 from rifl_server import certificates
-from rifl_server.service import access, identity
+from rifl_server.service import access, identity, recovery
 from rifl_server.settings import ServerSettings
 from rifl_server.store import backup
 from rifl_server.store.database import Database, Transaction, migrate, revision
@@ -54,8 +54,8 @@ def prepare(db: Database, settings: ServerSettings) -> str:
 def restore(settings: ServerSettings, path: Path) -> None:
     with closing(connect(settings)) as db, db.write() as tx:
         backup.restore(tx, path)
-        identity.refresh_inboxes(tx)  # sites then offer again what came after the back-up
         tx.record(access.LOCAL.name, "coordinator.restored")
+        recovery.after_restore(tx)
         _write_files(tx, settings, new_token=True)
 
 

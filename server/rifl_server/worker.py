@@ -1,17 +1,12 @@
-"""The process that computes results, so that requests never wait for one. It has no database and no keys.
+"""Computing a result in another process, so that requests never wait. It has no database and no keys."""
 
-It reads one job on each line of standard input and answers with one line. It ends when its parent does.
-"""
-
-import os
-import selectors
-import signal
+import queue
 import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from rifl.conclusion import conclude
@@ -21,12 +16,21 @@ from rifl.study.assumptions import Reanalysis
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Plan
 
+LOOK_SECONDS = 0.25
+PROGRESS_SECONDS = 0.01  # of processor time; less may be noise
+
 
 class Job(Message):
     plan: Plan
     study_hash: Digest
-    answers: tuple[Envelope, ...]
     reanalysis: Reanalysis | None = None
+    answers: tuple[str, ...] = ()
+    """Their envelopes, as JSON."""
+
+    def lines(self) -> Iterator[bytes]:
+        """Each answer has its own, so that a large job is never copied whole. An empty one ends it."""
+        for line in (self.model_dump_json(by_alias=True, exclude={"answers"}), *self.answers, ""):
+            yield f"{line}\n".encode()
 
 
 class JobResult(Message):
@@ -36,81 +40,84 @@ class JobResult(Message):
 
 def compute(job: Job) -> JobResult:
     try:
-        findings = conclude(job.plan, job.study_hash, job.answers, job.reanalysis)
+        answers = [Envelope.model_validate_json(answer) for answer in job.answers]
+        findings = conclude(job.plan, job.study_hash, answers, job.reanalysis)
     except RiflError as error:
         return JobResult(error=str(error))
     except Exception:
         traceback.print_exc()
-        return JobResult(error="The analysis failed. The operator's log has the cause; the answers are kept.")
+        return JobResult(error="The analysis failed. The operator's log has the cause; then retry it.")
     return JobResult(payload=findings.to_bytes().decode())
 
 
-class Worker:
-    """The parent's handle."""
+class StuckError(Exception):
+    """The worker makes no progress."""
 
-    def __init__(self) -> None:
-        command = [sys.executable, "-P", "-m", __name__]
+
+class Worker:
+    """The parent's handle on a `worker_process`. Threads read and write its pipes, as Windows requires."""
+
+    def __init__(self, *, warm: bool = False) -> None:
+        command = [sys.executable, "-P", "-m", "rifl_server.worker_process", *(["--warm"] if warm else [])]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._outcomes: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._worked = 0.0
+        threading.Thread(target=self._listen, daemon=True).start()
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def run(self, job: Job, meanwhile: Callable[[], object], every: float) -> JobResult | None:
-        """None if the process died."""
-        jobs, outcomes = self._process.stdin, self._process.stdout
-        assert jobs and outcomes
+    def run(self, job: Job, wanted: Callable[[], bool], patience: float, budget: float) -> JobResult | None:
+        """None if the process died, or the job is no longer `wanted`.
+
+        It is stuck if it uses no processor time for `patience` seconds, or more than `budget` in all.
+        """
+        threading.Thread(target=self._send, args=[job], daemon=True).start()
         outcome = None
         try:
-            with suppress(BrokenPipeError), selectors.DefaultSelector() as ready:
-                jobs.write(job.to_bytes() + b"\n")
-                jobs.flush()
-                ready.register(outcomes, selectors.EVENT_READ)
-                while not ready.select(every):
-                    meanwhile()
-                if (line := outcomes.readline()).endswith(b"\n"):
-                    outcome = JobResult.model_validate_json(line)
+            if line := self._wait(wanted, patience, budget):
+                outcome = JobResult.model_validate_json(line)
         finally:
             if outcome is None:  # or the next job could be given this one's outcome
                 self.close()
         return outcome
 
-    def kill(self) -> None:
-        self._process.kill()
-
     def close(self) -> None:
-        self.kill()
+        self._process.kill()
         self._process.wait()
-        with suppress(BrokenPipeError), self._process:
-            pass  # leaving the block closes the pipes
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
 
+    def _wait(self, wanted: Callable[[], bool], patience: float, budget: float) -> bytes:
+        start = worked = self._worked
+        moved_at = time.monotonic()
+        while wanted():
+            with suppress(queue.Empty):
+                return self._outcomes.get(timeout=LOOK_SECONDS)
+            if self._worked > worked + PROGRESS_SECONDS:
+                worked, moved_at = self._worked, time.monotonic()
+            if time.monotonic() - moved_at > patience:
+                raise StuckError(f"It has done nothing for {patience:g} s.")
+            if worked - start > budget:
+                raise StuckError(f"It has computed for over {budget:.0f} s, far past its estimate.")
+        return b""
 
-def _warm_up() -> None:
-    """Load the compiled kernels now, so that the first result is not late."""
-    import numpy as np
+    def _send(self, job: Job) -> None:
+        assert self._process.stdin
+        with suppress(OSError, ValueError):  # the process has ended, which `_listen` reports
+            self._process.stdin.writelines(job.lines())
+            self._process.stdin.flush()
 
-    from rifl.summaries import combine
-
-    estimates = np.array([[0.0, 0.1], [0.1, 0.0], [0.0, 0.0], [0.1, 0.1], [2.0, 2.0]])
-    combine(estimates, np.tile(np.eye(2) / 100, (5, 1, 1)), n=[500] * 5, seed=0)
-
-
-def _serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
-    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
-    with os.fdopen(os.dup(1), "wb") as outcomes:
-        os.dup2(2, 1)  # whatever a library prints goes to the log
-        _warm_up()
-        for line in sys.stdin.buffer:
-            outcomes.write(compute(Job.model_validate_json(line)).to_bytes() + b"\n")
-            outcomes.flush()
-
-
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve()
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in lines:
+                if not line.endswith(b"\n"):
+                    break
+                if line.startswith(b"{"):
+                    self._outcomes.put(line)
+                else:
+                    self._worked = float(line)
+        self._outcomes.put(b"")

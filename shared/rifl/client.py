@@ -91,8 +91,19 @@ class Client:
     def plan(self, study_id: str) -> Plan:
         return self._get(Plan, f"{_study(study_id)}/plan")
 
-    def cancel(self, study_id: str) -> api.StudyStatus:
-        return self._call(api.StudyStatus, "POST", f"{_study(study_id)}/cancel", repeatable=True)
+    def cancel(self, study_id: str, *, label: str | None = None) -> api.StudyStatus:
+        """End the study, or one re-analysis. A running analysis stops."""
+        path = f"{_study(study_id)}/cancel"
+        return self._call(api.StudyStatus, "POST", path, params=_given(label=label), repeatable=True)
+
+    def retry(self, study_id: str, *, label: str | None = None) -> api.StudyStatus:
+        """Queue a failed or cancelled analysis again."""
+        path = f"{_study(study_id)}/retry"
+        return self._call(api.StudyStatus, "POST", path, params=_given(label=label), repeatable=True)
+
+    def resume(self, study_id: str) -> api.StudyStatus:
+        """After a restore, go on without the records of the sites that have not returned them."""
+        return self._call(api.StudyStatus, "POST", f"{_study(study_id)}/resume")
 
     def extend(self, study_id: str, deadline: str) -> api.StudyStatus:
         """`deadline` counts from now, as in `48h`."""
@@ -137,7 +148,7 @@ class Client:
         while not status.settled and (label or status.state != "published"):
             if (left := end - time.monotonic()) <= 0:
                 waited_for = listing(status.waiting_for) or "its analysis"
-                advice = status.upgrade_notice or status.delays or "Wait again."
+                advice = status.recovery_notice or status.upgrade_notice or status.delays or "Wait again."
                 raise RiflError(f"After {timeout:g} s the study still waits for {waited_for}. {advice}")
             watch(status)
             with suppress(UnreachableError):  # a wait of days must outlast a restart
@@ -198,8 +209,7 @@ class Client:
             after = entries[-1].number
 
     def _get(self, kind: type[T], path: str, **query: object) -> T:
-        given = {name: value for name, value in query.items() if value is not None}
-        return self._call(kind, "GET", path, params=given, repeatable=True)
+        return self._call(kind, "GET", path, params=_given(**query), repeatable=True)
 
     def _call(self, kind: type[T], method: str, path: str, body: Message | None = None, **options: Any) -> T:
         content = self._send(method, path, body, **options)
@@ -217,6 +227,10 @@ class Client:
             except UnreachableError:
                 time.sleep(pause)
         return self._http.request(method, path, body.to_bytes() if body else b"", **options)
+
+
+def _given(**query: object) -> dict[str, object]:
+    return {name: value for name, value in query.items() if value is not None}
 
 
 def _study(study_id: str) -> str:

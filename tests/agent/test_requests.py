@@ -122,7 +122,7 @@ def test_a_result_that_leaves_out_a_receipted_answer_is_kept_as_proof_and_not_ac
     with pytest.raises(TrustError, match="leaves out"):
         played.publish([])
     played.publish([])  # offered again, it no longer gets in the way
-    assert [entry.kind for entry in site.ledger][-2:] == ["receipt", "disputed-result"]
+    assert [entry.kind for entry in site.ledger][-3:] == ["receipt", "disputed-result", "records"]
     played.publish([answer])
     assert [entry.kind for entry in site.ledger][-2:] == ["site-copy", "acknowledgement"]
 

@@ -19,8 +19,8 @@ from rifl.study.study import Study
 from rifl.wire import http, keys
 from rifl.wire.api import Profile
 from rifl.wire.documents import Envelope
-from rifl.wire.messages import INBOX_PATH, UPLOAD_PATHS, Inbox, Invitation
-from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, Notice, Reply
+from rifl.wire.messages import DELIVERIES_PATH, INBOX_PATH, UPLOAD_PATHS, Delivery, Inbox, Invitation
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, Notice, Records, Reply
 from tests.harness import free_port
 
 
@@ -80,6 +80,13 @@ class Site:
     def notice(self, study, sequence=1, delay="awaiting_approval", **fields):
         notice = Notice(study=study.hash, round=1, site=self.name, sequence=sequence, delay=delay, **fields)
         return keys.sign(notice, self.key)
+
+    def records(self, study, **fields):
+        return keys.sign(Records(study=study.hash, site=self.name, **fields), self.key)
+
+    def delivery(self, study):
+        reply = self.coordinator.send(self.request("GET", f"{DELIVERIES_PATH}/{study.hash}"))
+        return Delivery.model_validate_json(reply.raise_for_status().content)
 
     def request(self, method, path, body=b""):
         request = httpx.Request(method, self.coordinator.url + path, content=body)
@@ -182,11 +189,11 @@ class Threaded(Coordinator):
             return tx.execute(AUDIT_HEAD).one()
 
     def analyse(self):
-        from rifl_server.service import results
+        from rifl_server.service import jobs
         from rifl_server.worker import compute
 
-        while claim := results.claim(self.db, 60):
-            results.finish(self.db, claim, compute(claim.job))
+        while claim := jobs.claim(self.db, 60):
+            jobs.finish(self.db, claim, compute(claim.job))
 
     def published_study(self, sites, **fields):
         study = self.answered_study(sites, **fields)

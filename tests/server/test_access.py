@@ -13,7 +13,7 @@ from rifl.errors import RefusedError
 from rifl.wire import http, keys
 from rifl.wire.messages import INBOX_PATH
 from rifl.wire.outbound import KeyChange
-from rifl_server.service import access
+from rifl_server.service import access, lifecycle
 from rifl_server.store.tables import sessions
 from tests.server.support import Site, Threaded, make_study, unique
 
@@ -37,6 +37,8 @@ LEAST_ROLE = {
     "POST /v1/studies/{id}/cancel": "analyst",
     "POST /v1/studies/{id}/extend": "analyst",
     "POST /v1/studies/{id}/close": "analyst",
+    "POST /v1/studies/{id}/retry": "analyst",
+    "POST /v1/studies/{id}/resume": "analyst",
     "POST /v1/sites/revoke": "operator",
     "GET /v1/invitations": "operator",
     "POST /v1/invitations": "operator",
@@ -50,6 +52,8 @@ SITE_ROUTES = {  # what a member, and an enrolled site outside the study, get
     "GET /v1/site/inbox": (200, 200),
     "POST /v1/site/answers": (200, 403),
     "POST /v1/site/acknowledgements": (200, 403),
+    "GET /v1/site/deliveries/{study}": (200, 403),
+    "POST /v1/site/records": (200, 403),
     "POST /v1/site/notices": (200, 403),
     "POST /v1/enrolments": (401, 401),  # with somebody else's invitation
     "POST /v1/site/keys": (200, 200),
@@ -86,7 +90,15 @@ def test_every_route_against_every_caller(on_sqlite):
         quorum[0].receipt_for(quorum[0].answer(study))
         return study.id
 
+    def recovering_study():
+        study_id = analysts_study()
+        with hub.db.write() as tx:
+            lifecycle.set_state(tx, study_id, "recovering")
+        return study_id
+
     ids = {
+        "retry": lambda: analyst.close_round(analysts_study()).id,
+        "resume": recovering_study,
         **dict.fromkeys(("cancel", "extend", "close"), analysts_study),
         "invitations": lambda: operator.invite(unique("Site")).id,
         "tokens": lambda: operator.create_token("Spare").id,
@@ -100,6 +112,7 @@ def test_every_route_against_every_caller(on_sqlite):
         "tokens": lambda _: '{"name": "Spare"}',
         "answers": lambda site: site.answer(running).to_bytes(),
         "acknowledgements": lambda site: site.acknowledgement(published).to_bytes(),
+        "records": lambda site: site.records(running).to_bytes(),
         "notices": lambda site: site.notice(running).to_bytes(),
         "enrolments": lambda _: Site(hub).enrolment().to_bytes(),
         "keys": lambda site: keys.sign(
@@ -111,7 +124,8 @@ def test_every_route_against_every_caller(on_sqlite):
         method, path = route.split()
         noun = path.removesuffix("/{id}").rpartition("/")[2]
         for caller in CALLERS:
-            target = path.format(id=ids[noun]() if noun in ids and "{id}" in path else published.id)
+            id = ids[noun]() if noun in ids and "{id}" in path else published.id
+            target = path.format(id=id, study=published.hash)
             body = bodies.get(noun, lambda _: b"")(sites.get(caller, member)) if method == "POST" else b""
             body = body.encode() if isinstance(body, str) else body
             before = hub.audit_head()

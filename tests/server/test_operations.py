@@ -11,7 +11,7 @@ from rifl.client import Client
 from rifl.errors import InputError, TrustError
 from rifl.wire.messages import INBOX_PATH, Inbox, Invitation
 from rifl_server import certificates
-from rifl_server.service import access, identity, results
+from rifl_server.service import access, identity, jobs
 from rifl_server.serving import Replica
 from rifl_server.settings import ServerSettings
 from tests.postgres import Postgres
@@ -37,7 +37,7 @@ def test_a_process_takes_over_an_analysis_outlives_its_worker_and_stops_cleanly(
     with Threaded(tmp_path, database=database) as first:
         site, *_ = sites = first.sites(3)
         abandoned = first.answered_study(sites)
-        assert results.claim(first.db, 1)
+        assert jobs.claim(first.db, 1)
     with Process(tmp_path, database=database, port=first.port, log_level="debug").ready() as hub:
         (worker,) = psutil.Process(hub.process.pid).children()
         worker.kill()

@@ -10,16 +10,15 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from rifl.errors import InputError, RefusedError, TrustError
+from rifl.errors import InputError, TrustError
 from rifl.wire.api import verify_audit
 from rifl.wire.messages import Invitation
 from rifl_server import setup, store
-from rifl_server.service import access, results
+from rifl_server.service import access
 from rifl_server.settings import ServerSettings
 from rifl_server.store.backup import back_up
 from rifl_server.store.database import REVISION, revision
 from rifl_server.store.tables import audit, metadata
-from rifl_server.worker import JobResult, compute
 from tests.server.support import Threaded
 
 
@@ -60,37 +59,6 @@ def test_a_failed_transaction_leaves_nothing(hub):
     assert (hub.audit(), hub.client.tokens()) == before
 
 
-def test_a_lapsed_claim_is_taken_over_and_the_result_published_once(hub):
-    hub.analyse()
-    study = hub.answered_study(hub.sites(3))
-    slow = results.claim(hub.db, 60)
-    assert results.claim(hub.db, 60) is None
-    results.renew(hub.db, slow, 0)
-    successor = results.claim(hub.db, 60)
-    results.renew(hub.db, slow, 0)
-    assert results.claim(hub.db, 60) is None
-    results.finish(hub.db, successor, compute(successor.job))
-    published = hub.client.result(study.id)
-    results.finish(hub.db, slow, JobResult(error="too late"))
-    assert hub.client.result(study.id) == published
-    assert [entry.action for entry in hub.audit() if entry.subject == study.id][-2:] == [
-        "round.closed",
-        "study.published",
-    ]
-
-
-def test_an_analysis_that_always_ends_its_worker_fails_and_can_be_redone(hub):
-    hub.analyse()
-    study = hub.answered_study(hub.sites(3))
-    while results.claim(hub.db, 0):
-        pass
-    with pytest.raises(RefusedError, match="memory"):
-        hub.client.wait(study.id)
-    hub.client.reanalyse(study.id, "again")
-    hub.analyse()
-    assert hub.client.result(study.id, label="again").targets[0].status == "ok"
-
-
 def test_the_audit_log_shows_a_changed_removed_or_cut_entry(tmp_path, database):
     with Threaded(tmp_path, database=database) as hub:
         with ThreadPoolExecutor(4) as pool:
@@ -128,8 +96,10 @@ def test_a_backup_restores_to_either_database_and_the_study_goes_on(hub, tmp_pat
         for member in members:
             member.coordinator = restored
         assert site.receipt_for(site.answer(running)) == receipt
-        for other in others:
-            other.receipt_for(other.answer(running))
+        assert {other.upload(other.answer(running)).status_code for other in others} == {202}
+        for member in members:
+            assert member.inbox().records_wanted == (running.hash,)
+            member.upload(member.records(running)).raise_for_status()
         restored.analyse()
         assert restored.client.result(running.id).targets[0].status == "ok"
         with pytest.raises(InputError, match="in use"):

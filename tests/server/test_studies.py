@@ -20,7 +20,8 @@ from tests.server.support import Site, make_study, make_summary, unique, until
 def pass_deadline(hub, study):
     with hub.db.write() as tx:
         tx.execute(studies.update().where(studies.c.id == study.id).values(deadline=1))
-    return until(lambda: (status := hub.client.status(study.id)).state != "open" and status)
+        lifecycle.advance(tx, [study.id], overdue=True)
+    return hub.client.status(study.id)
 
 
 def test_a_study_runs_from_task_to_acknowledged_copies(hub):
@@ -57,8 +58,11 @@ def test_a_study_runs_from_task_to_acknowledged_copies(hub):
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_site_sees_other_estimates_only_where_the_study_shares_them(on_sqlite, shared):
     sites = on_sqlite.sites(3)
-    on_sqlite.published_study(sites, share_estimates=shared)
-    (delivery,) = sites[0].inbox().deliveries
+    study = on_sqlite.published_study(sites, share_estimates=shared)
+    inbox, delivery = sites[0].inbox(), sites[0].delivery(study)
+    assert (inbox.deliveries, inbox.large_deliveries) == (
+        ((), (study.hash,)) if shared else ((delivery,), ())
+    )
     assert (repr(make_summary(1).coef[0]).encode() in delivery.site_copy.payload) == shared
     assert (delivery.bundle is not None) == shared
     if shared:

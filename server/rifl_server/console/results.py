@@ -54,7 +54,7 @@ def download_result(result: Opened, study_id: StudyId) -> Response:
 @router.get("/bundle.json")
 def download_bundle(db: Db, _: SignedIn, study_id: StudyId, label: Name | None = None) -> Response:
     return _attachment(
-        results.bundle(db, study_id, label or PUBLISHED).to_bytes(), study_id, "bundle.json", label
+        b"".join(results.bundle(db, study_id, label or PUBLISHED)), study_id, "bundle.json", label
     )
 
 

@@ -3,12 +3,13 @@
 from fastapi import APIRouter, Request, Response
 
 from rifl.errors import InputError, RefusedError
-from rifl.schema import StudyId
+from rifl.schema import Name, StudyId
 from rifl.study.study import Study
 from rifl.wire.api import Extension
 from rifl_server.console.pages import redirect, render, status_of
 from rifl_server.console.sessions import SignedIn, Submitted
-from rifl_server.service import membership, studies
+from rifl_server.service import jobs, membership, studies
+from rifl_server.service.lifecycle import PUBLISHED
 from rifl_server.web.routing import Db
 
 router = APIRouter()
@@ -65,6 +66,22 @@ def extend_round(db: Db, session: SignedIn, form: Submitted, study_id: StudyId) 
 
 
 @router.post("/studies/{study_id}/cancel")
-def cancel_study(db: Db, session: SignedIn, _: Submitted, study_id: StudyId) -> Response:
-    studies.cancel(db, session.actor, study_id)
+def cancel_study(
+    db: Db, session: SignedIn, _: Submitted, study_id: StudyId, label: Name | None = None
+) -> Response:
+    jobs.cancel(db, session.actor, study_id, label or PUBLISHED)
+    return redirect(f"/studies/{study_id}")
+
+
+@router.post("/studies/{study_id}/retry")
+def retry_analysis(
+    db: Db, session: SignedIn, _: Submitted, study_id: StudyId, label: Name | None = None
+) -> Response:
+    jobs.retry(db, session.actor, study_id, label or PUBLISHED)
+    return redirect(f"/studies/{study_id}")
+
+
+@router.post("/studies/{study_id}/resume")
+def resume_study(db: Db, session: SignedIn, _: Submitted, study_id: StudyId) -> Response:
+    studies.resume(db, session.actor, study_id)
     return redirect(f"/studies/{study_id}")

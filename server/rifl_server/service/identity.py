@@ -1,6 +1,7 @@
 """Who the coordinator is: its address, its certificate authority and its chain of signing keys."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from sqlalchemy import select
 
@@ -18,6 +19,11 @@ _KEYS = select(coordinator.c.signing_key, coordinator.c.key_chain)
 class Signer:
     key: keys.Key
     chain: tuple[Envelope, ...]
+
+    @cached_property
+    def publics(self) -> list[str]:
+        """Oldest first."""
+        return keys.follow(self.chain)
 
     def seal(self, kind: type[Document], payload: str) -> Envelope:
         """Documents are stored bare and signed as they leave, so always by the newest key."""
@@ -48,6 +54,7 @@ def create(tx: Transaction, url: str) -> None:
             url=url,
             own_authority=certificates.new_authority(),
             certificate_number=1,
+            epoch="",
             signing_key=key.to_pem().decode(),
             key_chain=keys.next_link(key).to_bytes().decode(),
         )

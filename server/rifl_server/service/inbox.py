@@ -1,9 +1,10 @@
 """All that sites receive."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import Row, select
@@ -13,39 +14,67 @@ from rifl.conclusion import site_copy
 from rifl.errors import RefusedError
 from rifl.results.findings import Findings
 from rifl.wire import feature_list, keys
-from rifl.wire.documents import Envelope
-from rifl.wire.messages import Delivery, Inbox, Plan, Task
+from rifl.wire.documents import MARK_LENGTH, Envelope
+from rifl.wire.messages import Bundle, Closure, Delivery, Holding, Inbox, Plan, Task
 from rifl_server.service import identity, lifecycle, results
-from rifl_server.service.access import digest
 from rifl_server.service.membership import ENROLLED, trusted_keys
+from rifl_server.service.recovery import RECOVERING
 from rifl_server.store.database import Database, Transaction
-from rifl_server.store.tables import assignments, members, sites, studies
+from rifl_server.store.tables import assignments, coordinator, members, sites, studies
 
 FULL_BYTES = limits.INBOX_BYTES // 8  # what does not fit follows once the site has dealt with the rest
 
 _SITES = select(sites.c.key, sites.c.name, sites.c.cursor, sites.c.features).where(ENROLLED)
+_STUDY = (studies.c.id, studies.c.hash, studies.c.state, studies.c.round, studies.c.result)
 
 
 @dataclass(frozen=True)
 class Poll:
     key: str
-    after: str | None = None
+    after: str = ""
+
+
+@dataclass
+class _Contents:
+    tasks: list[Envelope] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)
+    large_deliveries: list[str] = field(default_factory=list)
+    closures: list[Envelope] = field(default_factory=list)
+    records_wanted: list[str] = field(default_factory=list)
 
 
 def collect(db: Database, polls: Sequence[Poll]) -> list[Inbox | None]:
     """Each site's inbox; None if it is as the site last saw it, or the key is no longer enrolled."""
     with db.read() as tx:
+        epoch = tx.execute(select(coordinator.c.epoch)).scalar_one()
         found = {site.key: site for site in tx.execute(_SITES.where(sites.c.key.in_([p.key for p in polls])))}
-        moved = [site if (site := found.get(p.key)) and site.cursor != p.after else None for p in polls]
-        inboxes = _inboxes(tx, {site.name: site for site in moved if site}) if any(moved) else {}
-    return [inboxes[site.name] if site else None for site in moved]
+        moved = {p: site for p in polls if (site := found.get(p.key)) and p.after != epoch + site.cursor}
+        if not moved:
+            return [None] * len(polls)
+        returning = {site.name for p, site in moved.items() if not (p.after and p.after.startswith(epoch))}
+        inboxes = _inboxes(db, tx, {site.name: site for site in moved.values()}, returning, epoch)
+    return [inboxes[moved[poll].name] if poll in moved else None for poll in polls]
 
 
 def carry_out(db: Database, site: str) -> Inbox:
     with db.read() as tx:
         if (found := tx.execute(_SITES.where(sites.c.name == site)).first()) is None:
             raise RefusedError(f"No enrolled site is named {site}. List the sites to see their names.", 404)
-        return _inboxes(tx, {site: found})[site].model_copy(update={"receipts": _receipts(tx, site)})
+        inbox = _inboxes(db, tx, {site: found}, [site], "", carried=True)[site]
+        return inbox.model_copy(update={"receipts": _receipts(tx, site)})
+
+
+def delivery(db: Database, site: str, study_hash: str) -> Iterator[bytes]:
+    """One that is too large for an inbox, as JSON."""
+    own = select(*_STUDY).join(members).where(studies.c.hash == study_hash, members.c.site == site)
+    with db.read() as tx:
+        if (study := tx.execute(own.where(studies.c.state.in_(lifecycle.WITH_RESULT))).first()) is None:
+            raise RefusedError("No such result awaits this site. Fetch the inbox again.", 403)
+        opening = [b'{"site_copy":', _site_copy(tx, study, site).to_bytes()]
+        if not _is_shared(tx, study):
+            return iter([*opening, b"}"])
+        bundle = results.bundle_parts(db, tx, study.id, lifecycle.PUBLISHED)
+    return chain(opening, [b',"bundle":'], bundle, [b"}"])
 
 
 def cursors(tx: Transaction) -> dict[str, str]:
@@ -53,40 +82,80 @@ def cursors(tx: Transaction) -> dict[str, str]:
     return {key: cursor for key, _, cursor, _ in tx.execute(_SITES).all()}
 
 
-def _inboxes(tx: Transaction, owners: dict[str, Row[Any]]) -> dict[str, Inbox]:
+def _inboxes(
+    db: Database,
+    tx: Transaction,
+    owners: dict[str, Row[Any]],
+    returning: Collection[str],
+    epoch: str,
+    carried: bool = False,
+) -> dict[str, Inbox]:
     signer = identity.signer(tx)
-    tasks: dict[str, list[Envelope]] = defaultdict(list)
-    deliveries: dict[str, list[Delivery]] = defaultdict(list)
+    contents = {site: _Contents() for site in owners}
     sizes: dict[str, int] = defaultdict(int)
 
-    unread = select(members.c.site, studies.c.id, studies.c.features).join_from(members, studies)
-    unread = unread.where(members.c.site.in_(owners), ~members.c.acknowledged, studies.c.state == "published")
-    for site, study_id, required in tx.execute(unread.order_by(studies.c.number)).all():
+    own = select(members.c.site, studies.c.features, *_STUDY).join_from(members, studies)
+    own = own.where(members.c.site.in_(owners), ~members.c.acknowledged).order_by(studies.c.number)
+    for study in tx.execute(own.where(studies.c.state.in_(lifecycle.WITH_RESULT))).all():
         # An outdated agent could not read its copy. It still gets its tasks, so that it can say why.
-        if sizes[site] < FULL_BYTES and feature_list.covers(owners[site].features, required):
-            deliveries[site].append(delivery := _delivery(tx, signer, study_id, site))
-            shared = (delivery.bundle.result, *delivery.bundle.answers) if delivery.bundle else ()
-            sizes[site] += sum(len(envelope.payload) for envelope in (delivery.site_copy, *shared))
+        if sizes[study.site] >= FULL_BYTES or not feature_list.covers(
+            owners[study.site].features, study.features
+        ):
+            continue
+        inbox = contents[study.site]
+        inbox.closures.append(_closure(tx, signer, study, study.round))
+        if _is_shared(tx, study) and not carried:
+            inbox.large_deliveries.append(study.hash)
+            continue
+        copy = _site_copy(tx, study, study.site)
+        parts = results.bundle_parts(db, tx, study.id, lifecycle.PUBLISHED) if _is_shared(tx, study) else ()
+        bundle = b"".join(parts)
+        inbox.deliveries.append(
+            Delivery(site_copy=copy, bundle=Bundle.model_validate_json(bundle) if bundle else None)
+        )
+        sizes[study.site] += len(copy.payload) + len(bundle)
 
-    asked = select(assignments.c.site, studies.c.id, studies.c.round, studies.c.deadline).join_from(
-        assignments, studies
-    )
+    for study in tx.execute(own.where(studies.c.state == RECOVERING, members.c.awaited)):
+        contents[study.site].records_wanted.append(study.hash)
+
+    asked = select(assignments.c.site, studies.c.deadline, *_STUDY).join_from(assignments, studies)
     asked = asked.where(lifecycle.WAITING, assignments.c.site.in_(owners)).order_by(studies.c.number)
-    for site, study_id, round, deadline in tx.execute(asked).all():
-        if not tasks[site] or sizes[site] < FULL_BYTES:
-            tasks[site].append(task := _task(tx, signer, study_id, round, deadline))
-            sizes[site] += len(task.payload)
+    for study in tx.execute(asked).all():
+        inbox = contents[study.site]
+        if not inbox.tasks or sizes[study.site] < FULL_BYTES:
+            inbox.tasks.append(task := _task(tx, signer, study.id, study.round, study.deadline))
+            sizes[study.site] += len(task.payload)
+            if study.round > 1:
+                inbox.closures.append(_closure(tx, signer, study, study.round - 1))
 
+    holdings = _holdings(tx, returning) if returning else {}
     return {
         site: Inbox(
             keys=signer.chain,
             site_key=owner.key,
-            tasks=tuple(tasks[site]),
-            deliveries=tuple(deliveries[site]),
-            cursor=owner.cursor,
+            holdings=holdings.get(site),
+            cursor=epoch + owner.cursor,
+            **vars(contents[site]),
         )
         for site, owner in owners.items()
     }
+
+
+def _holdings(tx: Transaction, names: Collection[str]) -> dict[str, dict[str, Holding]]:
+    own = select(members.c.site, members.c.study).where(members.c.site.in_(names))
+    mine = (assignments.c.study == members.c.study) & (assignments.c.site == members.c.site)
+    answers = defaultdict(list)
+    for site, study_id, digest in tx.execute(own.add_columns(assignments.c.digest).join(assignments, mine)):
+        if digest:
+            answers[site, study_id].append(digest[:MARK_LENGTH])
+    holdings: dict[str, dict[str, Holding]] = {name: {} for name in names}
+    for study in tx.execute(own.add_columns(*_STUDY).join(studies)):
+        holdings[study.site][study.hash[:MARK_LENGTH]] = Holding(
+            round=study.round,
+            answers=tuple(answers[study.site, study.id]),
+            result=study.result and study.result[:MARK_LENGTH],
+        )
+    return holdings
 
 
 def _receipts(tx: Transaction, site: str) -> tuple[Envelope, ...]:
@@ -116,17 +185,23 @@ def _task(tx: Transaction, signer: identity.Signer, study_id: str, round: int, d
     return tx.cached(("task", study_id, round, deadline, signer.key.public), sign)
 
 
-def _delivery(tx: Transaction, signer: identity.Signer, study_id: str, site: str) -> Delivery:
-    def load() -> tuple[Findings, str]:
-        payload = results.stored(tx, study_id, lifecycle.PUBLISHED)
-        return Findings.read(payload), digest(payload)
+def _closure(tx: Transaction, signer: identity.Signer, study: Row[*tuple[Any, ...]], closed: int) -> Envelope:
+    def sign() -> Envelope:
+        marks, disputed = lifecycle.marks(tx, study.id, closed), study.state == "disputed"
+        closure = Closure(study=study.hash, rounds=marks, result=study.result, disputed=disputed)
+        return keys.sign(closure, signer.key)
 
-    findings, result_digest = tx.cached(("findings", study_id), load)
-    own_copy = keys.sign(site_copy(findings, result_digest, site), signer.key)
-    if not (findings.run and findings.run.study.share_estimates):
-        return Delivery(site_copy=own_copy)
-    bundle = tx.cached(
-        ("bundle", study_id, signer.key.public),
-        lambda: results.assemble_bundle(tx, study_id, lifecycle.PUBLISHED),
+    return tx.cached(("closure", study.id, closed, study.state, signer.key.public), sign)
+
+
+def _is_shared(tx: Transaction, study: Row[*tuple[Any, ...]]) -> bool:
+    """Only then does a delivery grow with the number of sites."""
+    return lifecycle.plan_of(tx, study.id).study.share_estimates
+
+
+def _site_copy(tx: Transaction, study: Row[*tuple[Any, ...]], site: str) -> Envelope:
+    findings = tx.cached(
+        ("findings", study.result),
+        lambda: Findings.read(results.payload_of(tx, study.id, lifecycle.PUBLISHED)),
     )
-    return Delivery(site_copy=own_copy, bundle=bundle)
+    return keys.sign(site_copy(findings, study.result, site), identity.signer(tx).key)

@@ -1,32 +1,38 @@
 """A study's life cycle, from round to round. Each function is a part of the caller's transaction."""
 
+import hashlib
 import secrets
 import time
 from collections.abc import Collection
-from typing import Any
 
-from sqlalchemy import Select, bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from rifl import rounds
 from rifl.rounds import Answers
+from rifl.study.assumptions import Reanalysis
 from rifl.study.durations import duration
+from rifl.study.features import required
+from rifl.study.study import Study
+from rifl.wire import feature_list
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Plan
 from rifl.wire.outbound import Answer
-from rifl_server.store.database import Database, Transaction
+from rifl_server.service import cost
+from rifl_server.store.database import Transaction
 from rifl_server.store.tables import assignments, members, plans, results, site_keys, sites, studies
 
 PUBLISHED = ""  # the label of the result that sites receive
 TAKING_ANSWERS = ("open", "stalled")
+WITH_RESULT = ("published", "disputed")
 GRACE_SECONDS = 120
 WAITING = assignments.c.state == "waiting"
 
+_ABSENT = {"state": "absent", "answer": None, "mark": None}
 _NEW_CURSOR = sites.update().where(sites.c.name.in_(bindparam("names"))).values(cursor=bindparam("new"))
 _ROUND_STATE = select(
     studies.c.id,
     studies.c.state,
     studies.c.round,
-    studies.c.deadline,
     select(assignments.c.site).where(WAITING, assignments.c.study == studies.c.id).exists().label("waiting"),
 ).where(studies.c.id.in_(bindparam("ids")))
 
@@ -40,12 +46,20 @@ def plan_of(tx: Transaction, study_id: str) -> Plan:
     return tx.cached(("plan", study_id), lambda: Plan.read(plan_payload(tx, study_id)))
 
 
-def signed_answers(tx: Transaction, study_id: str) -> tuple[Envelope, ...]:
+def signed_answers(tx: Transaction, study_id: str) -> tuple[str, ...]:
+    """Their envelopes as JSON, by round and site."""
     query = select(assignments.c.round, assignments.c.site, assignments.c.answer).where(
         assignments.c.study == study_id
     )
     rows = tx.execute(query.where(assignments.c.digest.is_not(None)))
-    return tuple(Envelope.model_validate_json(answer) for _, _, answer in sorted(map(tuple, rows)))
+    return tuple(answer for _, _, answer in sorted(map(tuple, rows)))
+
+
+def marks(tx: Transaction, study_id: str, closed: int) -> tuple[tuple[str, ...], ...]:
+    """Of the answers in each closed round."""
+    query = select(assignments.c.round, assignments.c.mark).where(assignments.c.study == study_id)
+    rows = tx.execute(query.where(assignments.c.digest.is_not(None))).all()
+    return tuple(tuple(sorted(mark for at, mark in rows if at == done + 1)) for done in range(closed))
 
 
 def before_round(tx: Transaction, study_id: str, round: int) -> Answers:
@@ -70,9 +84,39 @@ def set_state(tx: Transaction, study_id: str, state: str, **values: object) -> N
     tx.execute(studies.update().where(studies.c.id == study_id).values(state=state, **values))
 
 
+def begin(tx: Transaction, plan: Plan, payload: str, request_key: str | None = None) -> str:
+    """Store a frozen study and open its first round. Returns its hash."""
+    study, study_hash = plan.study, hashlib.sha256(payload.encode()).hexdigest()
+    row = {
+        "id": plan.id,
+        "number": (tx.scalar(select(func.max(studies.c.number))) or 0) + 1,
+        "hash": study_hash,
+        "name": study.name,
+        "analysis": study.analyses[0].kind,
+        "rounds": len(study.schedule),
+        "created_by": plan.asked_by or "coordinator",
+        "created_at": plan.created_at.timestamp(),
+        "fingerprint": fingerprint(study),
+        "features": feature_list.join(required(study)),
+        "request_key": request_key,
+    }
+    tx.execute(studies.insert(), row | {"state": "open", "round": 1, "deadline": 0})
+    tx.execute(plans.insert(), {"study": plan.id, "payload": payload})
+    fresh = {"study": plan.id, "acknowledged": False, "awaited": False, "disputes": False}
+    tx.execute(members.insert(), [fresh | {"site": site} for site in plan.roster])
+    open_round(tx, plan, 1, rounds.asked(study, plan.roster, []))
+    return study_hash
+
+
+def fingerprint(study: Study) -> str:
+    return hashlib.sha256(study.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+
+
 def open_round(tx: Transaction, plan: Plan, round: int, asked: Collection[str]) -> None:
-    able = set(tx.scalars(select(site_keys.c.key).where(site_keys.c.trusted)))
-    states = {site: "waiting" if plan.roster[site] in able else "absent" for site in asked}
+    # After a restore, a roster may hold a key that is yet to be sent again.
+    distrusted = set(tx.scalars(select(site_keys.c.key).where(~site_keys.c.trusted)))
+    revoked = set(tx.scalars(select(sites.c.name).where(sites.c.revoked_at.is_not(None))))
+    states = {s: "absent" if s in revoked or plan.roster[s] in distrusted else "waiting" for s in asked}
     tx.execute(
         assignments.insert(),
         [{"study": plan.id, "round": round, "site": s, "state": states[s]} for s in asked],
@@ -83,7 +127,7 @@ def open_round(tx: Transaction, plan: Plan, round: int, asked: Collection[str]) 
 
 
 def end_round(tx: Transaction, study_id: str) -> None:
-    absent = assignments.update().where(WAITING, assignments.c.study == study_id).values(state="absent")
+    absent = assignments.update().where(WAITING, assignments.c.study == study_id).values(_ABSENT)
     notify(tx, tx.scalars(absent.returning(assignments.c.site)).all())
 
 
@@ -99,19 +143,32 @@ def close_round(tx: Transaction, study_id: str, round: int, actor: str) -> bool:
         open_round(tx, plan, round + 1, asked)
     else:
         set_state(tx, study_id, "analysing")
-        queue_analysis(tx, study_id, PUBLISHED)
+        queue_analysis(tx, plan, plan.asked_by or "")
     return True
 
 
-def queue_analysis(tx: Transaction, study_id: str, label: str, reanalysis: str | None = None) -> None:
-    job = {"state": "pending", "created_at": time.time(), "attempts": 0, "claimed_until": 0}
-    tx.execute(results.insert().values(study=study_id, label=label, reanalysis=reanalysis, **job))
+def queue_analysis(tx: Transaction, plan: Plan, asked_by: str, reanalysis: Reanalysis | None = None) -> None:
+    study = plan.study.reanalysed(reanalysis) if reanalysis else plan.study
+    job = {
+        "study": plan.id,
+        "label": reanalysis.label if reanalysis else PUBLISHED,
+        "reanalysis": reanalysis and reanalysis.model_dump_json(),
+        "asked_by": asked_by,
+        "lane": cost.lane(study, len(plan.roster)),
+        "created_at": time.time(),
+    }
+    tx.execute(
+        results.insert(), job | {"state": "pending", "attempts": 0, "claimed_until": 0, "started_at": 0}
+    )
 
 
-def advance(tx: Transaction, study_ids: Collection[str]) -> None:
-    """Close each round that waits for nobody or is past its deadline. Without a quorum, it stalls."""
+def advance(tx: Transaction, study_ids: Collection[str], *, overdue: bool = False) -> None:
+    """Close each round that waits for nobody or is `overdue`. Without a quorum, it stalls.
+
+    Only `deadlines` says what is overdue, since it alone knows whether sites have had their time.
+    """
     for study in tx.execute(_ROUND_STATE, {"ids": list(study_ids)}).all():
-        due = study.state in TAKING_ANSWERS and (not study.waiting or study.deadline <= time.time())
+        due = study.state in TAKING_ANSWERS and (overdue or not study.waiting)
         if study.state == "stalled" and study.waiting:
             _reopen_at_quorum(tx, plan_of(tx, study.id), study.round)
         elif due and not close_round(tx, study.id, study.round, "coordinator") and study.state == "open":
@@ -119,28 +176,24 @@ def advance(tx: Transaction, study_ids: Collection[str]) -> None:
             tx.record("coordinator", "study.stalled", study.id, f"round {study.round} has no quorum")
 
 
-def enforce_deadlines(db: Database) -> None:
-    overdue: Select[Any] = select(studies.c.id).where(
-        studies.c.state == "open", studies.c.deadline <= time.time()
-    )
-    with db.read() as tx:
-        study_ids = tx.scalars(overdue).all()
-    if study_ids:
-        with db.write() as tx:
-            advance(tx, study_ids)
+def give_time(tx: Transaction, plan: Plan, seconds: float = 0) -> float:
+    """Keep the round open so long from now, between a grace and a whole round. A later deadline stands."""
+    seconds = min(max(seconds, GRACE_SECONDS), duration(plan.study.deadline).total_seconds())
+    deadline = tx.execute(select(studies.c.deadline).where(studies.c.id == plan.id)).scalar_one()
+    set_state(tx, plan.id, "open", deadline=max(deadline, time.time() + seconds))
+    notify_roster(tx, plan.id)
+    return seconds
 
 
 def stop_waiting_for(tx: Transaction, site: str) -> None:
-    absent = assignments.update().where(WAITING, assignments.c.site == site).values(state="absent")
+    absent = assignments.update().where(WAITING, assignments.c.site == site).values(_ABSENT)
     advance(tx, tx.scalars(absent.returning(assignments.c.study)).all())
 
 
 def _reopen_at_quorum(tx: Transaction, plan: Plan, round: int) -> None:
     """After an outage sites return together, and the first few must not shut out the rest."""
     if _is_quorum(tx, plan, round, _replied(tx, plan.id, round)):
-        grace = min(duration(plan.study.deadline).total_seconds(), GRACE_SECONDS)
-        set_state(tx, plan.id, "open", deadline=time.time() + grace)
-        notify_roster(tx, plan.id)
+        grace = give_time(tx, plan)
         tx.record("coordinator", "study.resumed", plan.id, f"round {round} closes within {grace:g} s")
 
 

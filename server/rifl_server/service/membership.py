@@ -14,7 +14,7 @@ from rifl.wire.api import InvitationInfo, InvitationRequest, NewInvitation, Site
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Invitation
 from rifl.wire.outbound import Enrolment, KeyChange
-from rifl_server.service import identity, lifecycle
+from rifl_server.service import identity, lifecycle, recovery
 from rifl_server.service.access import Actor, digest, not_recognised
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import invitations, site_keys, sites
@@ -179,6 +179,7 @@ def _require_unused(tx: Transaction, key: str) -> None:
 def _distrust(tx: Transaction, site: str) -> None:
     tx.execute(site_keys.update().where(site_keys.c.site == site).values(trusted=False))
     lifecycle.stop_waiting_for(tx, site)
+    recovery.settle(tx)
 
 
 def _unknown(site: str) -> RefusedError:

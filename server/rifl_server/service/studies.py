@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import RowMapping, bindparam, case, func, select
 
-from rifl import limits, rounds
+from rifl import limits
 from rifl.errors import InputError, RefusedError
 from rifl.study.durations import duration
 from rifl.study.features import required
@@ -17,15 +17,17 @@ from rifl.wire import feature_list
 from rifl.wire.api import Extension, StudyInfo, StudyPage, StudyState, StudyStatus
 from rifl.wire.messages import Plan
 from rifl.wire.outbound import Notice
-from rifl_server.service import lifecycle
-from rifl_server.service.access import Actor, digest
+from rifl_server.service import cost, lifecycle, recovery
+from rifl_server.service.access import Actor
 from rifl_server.service.membership import ENROLLED
 from rifl_server.store.database import Database, Transaction
-from rifl_server.store.tables import assignments, members, plans, results, sites, studies
+from rifl_server.store.tables import assignments, members, results, sites, studies
 
-UNFINISHED = (*lifecycle.TAKING_ANSWERS, "analysing")
+UNFINISHED = (*lifecycle.TAKING_ANSWERS, recovery.RECOVERING, "analysing")
 
-_MEMBERS = select(members.c.site, members.c.acknowledged).where(members.c.study == bindparam("id"))
+_MEMBERS = select(members.c.site, members.c.acknowledged, members.c.disputes).where(
+    members.c.study == bindparam("id")
+)
 _ASSIGNMENTS = (
     select(
         assignments.c.site,
@@ -45,14 +47,13 @@ def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> 
     actor.require("analyst")
     study.require_decided()
     _require_answerable(study)
-    fingerprint = digest(study.model_dump_json(exclude_defaults=True))
-    twin = (studies.c.fingerprint == fingerprint) & studies.c.state.in_(UNFINISHED)
+    twin = (studies.c.fingerprint == lifecycle.fingerprint(study)) & studies.c.state.in_(UNFINISHED)
     earlier = select(studies.c.id).where(studies.c.created_by == actor.name)
     with db.write() as tx:
         if found := tx.execute(earlier.where(studies.c.request_key == key if key else twin)).first():
             if not _is_repeat(study, lifecycle.plan_of(tx, found.id)):
                 raise RefusedError("This idempotency key was used for another study. Use a new one.", 409)
-            return _status(tx, found.id), False
+            return status_in(tx, found.id), False
         plan = Plan(
             id=secrets.token_hex(8),
             name=study.name,
@@ -63,28 +64,10 @@ def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> 
             seed=secrets.randbits(53) if study.seed is None else study.seed,
             created_at=datetime.now(UTC),
         )
-        payload = plan.to_bytes().decode()
-        row = {
-            "id": plan.id,
-            "number": (tx.scalar(select(func.max(studies.c.number))) or 0) + 1,
-            "hash": digest(payload),
-            "name": study.name,
-            "analysis": study.analyses[0].kind,
-            "rounds": len(study.schedule),
-            "created_by": actor.name,
-            "created_at": plan.created_at.timestamp(),
-            "fingerprint": fingerprint,
-            "features": feature_list.join(plan.requires),
-            "request_key": key,
-        }
-        tx.execute(studies.insert(), row | {"state": "open", "round": 1, "deadline": 0})
-        tx.execute(plans.insert(), {"study": plan.id, "payload": payload})
-        tx.execute(
-            members.insert(), [{"study": plan.id, "site": s, "acknowledged": False} for s in plan.roster]
-        )
-        lifecycle.open_round(tx, plan, 1, rounds.asked(study, plan.roster, []))
-        tx.record(actor.name, "study.created", plan.id, digest(payload))
-        return _status(tx, plan.id), True
+        cost.require_affordable(study, len(plan.roster))
+        study_hash = lifecycle.begin(tx, plan, plan.to_bytes().decode(), key)
+        tx.record(actor.name, "study.created", plan.id, study_hash)
+        return status_in(tx, plan.id), True
 
 
 def page(
@@ -102,14 +85,17 @@ def page(
 
 def status(db: Database, study_id: str) -> StudyStatus:
     with db.read() as tx:
-        return _status(tx, study_id)
+        return status_in(tx, study_id)
 
 
 def is_busy(db: Database, study_id: str) -> bool:
     """The opposite of `StudyStatus.settled`, without reading the roster."""
     with db.read() as tx:
         pending = select(results.c.label).where(results.c.study == study_id, results.c.state == "pending")
-        return find(tx, study_id)["state"] == "open" or tx.execute(pending).first() is not None
+        return (
+            find(tx, study_id)["state"] in ("open", recovery.RECOVERING)
+            or tx.execute(pending).first() is not None
+        )
 
 
 def plan(db: Database, study_id: str) -> Plan:
@@ -131,43 +117,56 @@ def count_by_state(db: Database) -> dict[str, dict[str, int]]:
         }
 
 
-def cancel(db: Database, actor: Actor, study_id: str) -> StudyStatus:
+def cancel_round(tx: Transaction, actor: Actor, study_id: str) -> None:
+    states = (*lifecycle.TAKING_ANSWERS, recovery.RECOVERING, "cancelled")
+    if _in_round(tx, actor, study_id, states)["state"] != "cancelled":
+        lifecycle.end_round(tx, study_id)
+        lifecycle.set_state(tx, study_id, "cancelled")
+        tx.record(actor.name, "study.cancelled", study_id)
+
+
+def resume(db: Database, actor: Actor, study_id: str) -> StudyStatus:
+    """Stop waiting for sites' records. If one of them holds another result, this one will be disputed."""
     with db.write() as tx:
-        if (
-            _owned_study(tx, actor, study_id, (*lifecycle.TAKING_ANSWERS, "cancelled"))["state"]
-            != "cancelled"
-        ):
-            lifecycle.end_round(tx, study_id)
-            lifecycle.set_state(tx, study_id, "cancelled")
-            tx.record(actor.name, "study.cancelled", study_id)
-        return _status(tx, study_id)
+        if (state := owned(tx, actor, study_id)["state"]) != recovery.RECOVERING:
+            raise RefusedError(f"The study is {state}. Only one that is recovering can be resumed.", 409)
+        recovery.reopen(tx, study_id, actor.name)
+        return status_in(tx, study_id)
 
 
 def extend(db: Database, actor: Actor, study_id: str, extension: Extension) -> StudyStatus:
     with db.write() as tx:
         deadline = time.time() + duration(extension.deadline).total_seconds()
-        if deadline < _owned_study(tx, actor, study_id, lifecycle.TAKING_ANSWERS)["deadline"]:
+        if deadline < _in_round(tx, actor, study_id, lifecycle.TAKING_ANSWERS)["deadline"]:
             raise RefusedError("The deadline is already later than that. Give a longer time from now.", 409)
         lifecycle.set_state(tx, study_id, "open", deadline=deadline)
         lifecycle.notify_roster(tx, study_id)
         tx.record(actor.name, "study.extended", study_id, extension.deadline)
         lifecycle.advance(tx, [study_id])
-        return _status(tx, study_id)
+        return status_in(tx, study_id)
 
 
 def close(db: Database, actor: Actor, study_id: str) -> StudyStatus:
     """Close the open round without the sites that have not replied."""
     with db.write() as tx:
-        study = _owned_study(tx, actor, study_id, lifecycle.TAKING_ANSWERS)
+        study = _in_round(tx, actor, study_id, lifecycle.TAKING_ANSWERS)
         if not lifecycle.close_round(tx, study_id, study["round"], actor.name):
             raise RefusedError("Too few sites have replied for a quorum. Wait, or cancel the study.", 409)
-        return _status(tx, study_id)
+        return status_in(tx, study_id)
 
 
 def find(tx: Transaction, study_id: str) -> RowMapping:
     study = tx.execute(studies.select().where(studies.c.id == study_id)).mappings().first()
     if study is None:
         raise RefusedError("No study has this id. List the studies to see theirs.", 404)
+    return study
+
+
+def owned(tx: Transaction, actor: Actor, study_id: str) -> RowMapping:
+    actor.require("analyst")
+    study = find(tx, study_id)
+    if study["created_by"] != actor.name and not actor.may("operator"):
+        raise RefusedError(f"This study is {study['created_by']}'s. Ask them, or an operator.", 403)
     return study
 
 
@@ -222,23 +221,23 @@ def _quoted(names: Iterable[str]) -> str:
     return listing([repr(name) for name in sorted(names)])
 
 
-def _owned_study(tx: Transaction, actor: Actor, study_id: str, states: Collection[str]) -> RowMapping:
-    actor.require("analyst")
-    study = find(tx, study_id)
-    if study["created_by"] != actor.name and not actor.may("operator"):
-        raise RefusedError(f"This study is {study['created_by']}'s. Ask them, or an operator.", 403)
+def _in_round(tx: Transaction, actor: Actor, study_id: str, states: Collection[str]) -> RowMapping:
+    study = owned(tx, actor, study_id)
     if study["state"] not in states:
-        raise RefusedError(f"The study is {study['state']} and has no open round. Create a new study.", 409)
+        remedy = "Resume it first" if study["state"] == recovery.RECOVERING else "Create a new study"
+        raise RefusedError(f"The study is {study['state']} and has no open round. {remedy}.", 409)
     return study
 
 
-def _status(tx: Transaction, study_id: str) -> StudyStatus:
+def status_in(tx: Transaction, study_id: str) -> StudyStatus:
     study = find(tx, study_id)
     this, unasked = {"id": study_id}, ["not_asked"] * study["round"]
     progress = {
-        site: {"name": site, "rounds": [*unasked], "acknowledged": acknowledged}
-        for site, acknowledged in tx.execute(_MEMBERS, this).all()
+        site: {"name": site, "rounds": [*unasked], "acknowledged": acknowledged, "disputes": disputes}
+        for site, acknowledged, disputes in tx.execute(_MEMBERS, this).all()
     }
+    for site in recovery.awaited(tx, study_id) if study["state"] == recovery.RECOVERING else ():
+        progress[site]["records_wanted"] = True
     for site in _outdated(tx, study["features"]) & progress.keys():
         progress[site]["upgrade_needed"] = not progress[site]["acknowledged"]
     for site, round, state, reason, notice in tx.execute(_ASSIGNMENTS, this).all():

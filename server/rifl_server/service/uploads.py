@@ -17,15 +17,16 @@ from rifl.wire import feature_list, keys
 from rifl.wire.api import SiteName
 from rifl.wire.documents import Envelope
 from rifl.wire.http import RequestSignature
-from rifl.wire.messages import Parcel, Receipt
-from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice
-from rifl_server.service import identity, lifecycle, membership
+from rifl.wire.messages import Parcel
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice, Records
+from rifl_server.service import identity, lifecycle, membership, receipts, recovery
 from rifl_server.service.access import not_recognised
 from rifl_server.service.membership import ENROLLED
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import assignments, members, nonces, sessions, sites, studies
 
-UploadResult = Envelope | SiteName | RiflError  # a receipt, the sender's name, or the refusal
+# A receipt, the sender's name, the refusal, or nothing for an answer that is set aside.
+UploadResult = Envelope | SiteName | RiflError | None
 REFUSALS = (InputError, TrustError, RefusedError)
 SEEN_SECONDS = 10  # requests that follow each other closely write the last-seen time once
 
@@ -37,20 +38,17 @@ _SEEN = sites.update().where(sites.c.name.in_(bindparam("names"))).values(last_s
 _ASSIGNMENTS = (
     select(
         studies.c.hash,
+        studies.c.state.label("study_state"),
         assignments.c.round,
         assignments.c.site,
         assignments.c.study,
         assignments.c.state,
         assignments.c.digest,
+        assignments.c.mark,
         assignments.c.receipt,
     )
     .join_from(studies, assignments)
     .where(studies.c.hash.in_(bindparam("hashes")), assignments.c.site.in_(bindparam("names")))
-)
-_STORE_ANSWER = assignments.update().where(
-    assignments.c.study == bindparam("in_study"),
-    assignments.c.round == bindparam("in_round"),
-    assignments.c.site == bindparam("of"),
 )
 
 
@@ -155,6 +153,8 @@ def _apply(tx: Transaction, site: str, key: str, document: Envelope | None) -> S
         membership.change_key(tx, site, document)
     elif document and document.holds(Notice):
         _note_delay(tx, site, keys.verify(document, Notice, key))
+    elif document and document.holds(Records):
+        recovery.take_records(tx, site, keys.verify(document, Records, key))
     elif document:
         _acknowledge(tx, site, keys.verify(document, Acknowledgement, key))
     return SiteName(site=site)
@@ -181,7 +181,7 @@ def _acknowledge(tx: Transaction, site: str, acknowledgement: Acknowledgement) -
     found = tx.execute(query.where(studies.c.hash == acknowledgement.study, members.c.site == site)).first()
     if found is None or acknowledgement.site != site:
         raise _not_asked()
-    if found.state != "published":
+    if found.state not in lifecycle.WITH_RESULT:
         raise RefusedError("The study has no result to acknowledge. Fetch the inbox again.", 409)
     if not found.acknowledged:
         own = members.update().where(members.c.study == found.id, members.c.site == site)
@@ -191,13 +191,12 @@ def _acknowledge(tx: Transaction, site: str, acknowledgement: Acknowledgement) -
 
 
 def _accept(tx: Transaction, uploads: Sequence[tuple[str, Envelope]]) -> list[UploadResult]:
-    """Store these answers, with the same few statements however many they are."""
     read = [_read(envelope) for _, envelope in uploads]
     hashes = {answer.study for answer in read if isinstance(answer, Answer)}
     found = tx.execute(_ASSIGNMENTS, {"hashes": list(hashes), "names": list({site for site, _ in uploads})})
     assigned = {(assignment.hash, assignment.round, assignment.site): assignment for assignment in found}
     signer = identity.signer(tx)
-    accepted: dict[tuple[str, int, str], dict[str, Any]] = {}
+    rows: dict[tuple[str, int, str], dict[str, Any]] = {}
     outcomes: list[UploadResult] = []
     for (site, envelope), answer in zip(uploads, read, strict=True):
         try:
@@ -205,29 +204,20 @@ def _accept(tx: Transaction, uploads: Sequence[tuple[str, Envelope]]) -> list[Up
                 raise answer
             if (assignment := assigned.get(slot := (answer.study, answer.round, site))) is None:
                 raise _not_asked()
-            if assignment.state != "waiting" or slot in accepted:
-                outcomes.append(_earlier_receipt(accepted.get(slot) or assignment._asdict(), envelope))
-                continue
-            receipt = _check(tx, assignment, envelope, signer)
+            if assignment.state == "waiting" and assignment.mark is None and slot not in rows:
+                _check(tx, assignment, envelope)
+                if assignment.study_state == recovery.RECOVERING:
+                    rows[slot] = receipts.set_aside(assignment.study, envelope, answer)
+                else:
+                    rows[slot] = receipts.accepted(signer, assignment.study, envelope, answer)
+            outcomes.append(_receipt(rows.get(slot) or assignment._asdict(), envelope))
         except REFUSALS as refusal:
             outcomes.append(refusal)
-            continue
-        accepted[slot] = {
-            "in_study": assignment.study,
-            "in_round": assignment.round,
-            "of": site,
-            "state": "declined" if answer.refusal else "answered",
-            "reason": answer.refusal,
-            "digest": envelope.digest,
-            "receipt": receipt.to_bytes().decode(),
-            "answer": envelope.to_bytes().decode(),
-        }
-        tx.record(site, "answer.accepted", assignment.study, f"round {assignment.round}, {envelope.digest}")
-        outcomes.append(receipt)
-    if accepted:
-        tx.execute(_STORE_ANSWER, list(accepted.values()))
-        lifecycle.notify(tx, {row["of"] for row in accepted.values()})
-        lifecycle.advance(tx, {row["in_study"] for row in accepted.values()})
+    if rows:
+        receipts.store(tx, list(rows.values()))
+        lifecycle.advance(tx, {row["in_study"] for row in rows.values()})
+        if held := {row["in_study"] for row in rows.values() if not row["digest"]}:
+            recovery.settle(tx, held)
     return outcomes
 
 
@@ -238,26 +228,20 @@ def _read(envelope: Envelope) -> Answer | InputError:
         return error
 
 
-def _check(
-    tx: Transaction, assignment: Row[*tuple[Any, ...]], envelope: Envelope, signer: identity.Signer
-) -> Envelope:
-    plan, earlier = (
-        lifecycle.plan_of(tx, assignment.study),
-        lifecycle.before_round(tx, assignment.study, assignment.round),
-    )
+def _check(tx: Transaction, assignment: Row[*tuple[Any, ...]], envelope: Envelope) -> None:
+    plan = lifecycle.plan_of(tx, assignment.study)
+    earlier = lifecycle.before_round(tx, assignment.study, assignment.round)
     rounds.open_answer(envelope, assignment.site, plan, assignment.hash, earlier)
-    return keys.sign(
-        Receipt(study=assignment.hash, round=assignment.round, site=assignment.site, answer=envelope.digest),
-        signer.key,
-    )
 
 
-def _earlier_receipt(assignment: dict[str, Any], envelope: Envelope) -> Envelope:
-    if assignment["digest"] is None:
+def _receipt(assignment: dict[str, Any], envelope: Envelope) -> Envelope | None:
+    if assignment["mark"] is None:
         raise RefusedError("The round is closed or the study cancelled, so the answer was not used.", 409)
-    if assignment["digest"] != envelope.digest:
-        raise RefusedError("This site has already given another answer to this round, which stands.", 409)
-    return Envelope.model_validate_json(assignment["receipt"])
+    if assignment["digest"] == envelope.digest:
+        return Envelope.model_validate_json(assignment["receipt"])
+    if assignment["digest"] is None and assignment["mark"] == envelope.mark:
+        return None
+    raise RefusedError("This site has already given another answer to this round, which stands.", 409)
 
 
 def _not_asked() -> RefusedError:

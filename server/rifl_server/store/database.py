@@ -28,8 +28,10 @@ _BEGIN_WRITE = {
     "SET LOCAL idle_in_transaction_session_timeout = '60s';"
     "SELECT pg_advisory_xact_lock(1380533836)",
 }
-# Without these, a writer would wait for hours on a server that has vanished, and all others behind it.
-_TIMEOUTS = {
+_POSTGRES_OPTIONS = {
+    "client_encoding": "utf8",
+    "prepare_threshold": None,  # a pooler gives each transaction another session, which lacks the statement
+    # Without these, a writer would wait for hours on a server that has vanished, and all others behind it.
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -72,8 +74,10 @@ class Database:
             self.engine = create_engine(url, connect_args={"timeout": 60}, **options)
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
-            self.engine = create_engine(_postgres(place), connect_args=_TIMEOUTS, **options)
+            self.engine = create_engine(_postgres(place), connect_args=_POSTGRES_OPTIONS, **options)
+            event.listen(self.engine, "connect", _require_utf8)
         self.changed = threading.Event()  # set when this process adds to the audit log
+        self.faults = 0  # how often it has failed this process
         self._write_lock = threading.Lock()
         self._cache: dict[Hashable, object] = {}
         self._cache_lock = threading.RLock()
@@ -101,6 +105,11 @@ class Database:
                 del self._cache[next(iter(self._cache))]
         return cast(T, value)
 
+    def forget(self) -> None:
+        """It may have been put back to an earlier state while it was away."""
+        with self._cache_lock:
+            self._cache.clear()
+
     def close(self) -> None:
         self.engine.dispose()
 
@@ -114,6 +123,7 @@ class Database:
         except (exc.DBAPIError, exc.TimeoutError) as error:
             if isinstance(error, exc.IntegrityError | exc.DataError):
                 raise
+            self.faults += 1
             cause = str(getattr(error, "orig", error)).splitlines()[0]
             raise UnreachableError(f"The database failed: {cause}. Check it, then try again.") from error
 
@@ -144,6 +154,16 @@ def _postgres(text: str) -> URL:
         if (url := make_url(text)).get_backend_name() in ("postgresql", "postgres"):
             return url.set(drivername="postgresql+psycopg")
     raise InputError("The database URL is not valid. Write postgresql://USER:PASSWORD@HOST/NAME.")
+
+
+def _require_utf8(connection: Any, _: object) -> None:
+    if (encoding := connection.execute("SHOW server_encoding").fetchone()[0]) != "UTF8":
+        connection.close()
+        raise InputError(
+            f"The database's encoding is {encoding}, which cannot hold every name. "
+            "Make another with CREATE DATABASE name ENCODING 'UTF8' TEMPLATE template0."
+        )
+    connection.rollback()
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:

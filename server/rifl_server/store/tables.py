@@ -25,6 +25,7 @@ coordinator = Table(  # one row
     _required("certificate_number", Integer),  # replicas take a new certificate when it rises
     _required("signing_key"),
     _required("key_chain"),  # one signed link on each line
+    _required("epoch"),  # changes after every absence, so that sites check what is held here
 )
 
 tokens = Table(
@@ -96,6 +97,8 @@ studies = Table(
     _required("fingerprint"),  # of the study as it was sent
     _required("features"),  # those that it requires of an agent
     Column("request_key", Text),
+    Column("result", Text),  # the digest of the published one
+    Column("closure", Text),  # the furthest that a site has returned
     Column("error", Text),
     Index("studies_by_state", "state"),
 )
@@ -110,6 +113,8 @@ members = Table(
     _key("study", Text, ForeignKey("studies.id")),
     _key("site", Text, ForeignKey("sites.name")),
     _required("acknowledged", Boolean),
+    _required("awaited", Boolean),  # its records are wanted
+    _required("disputes", Boolean),
     Index("members_by_site", "site", "acknowledged"),
 )
 
@@ -123,9 +128,20 @@ assignments = Table(  # one for each site that a round asks
     Column("reason", Text),
     Column("digest", Text),
     Column("receipt", Text),
-    Column("answer", Text),
+    Column("answer", Text),  # without a digest, it is set aside until the study has recovered
+    Column("mark", Text),
     Column("notice", Text),  # the site's latest word on why it has not answered
     Index("assignments_by_state", "state", "study"),
+)
+
+promises = Table(  # what sites have shown that this coordinator once signed
+    "promises",
+    metadata,
+    _key("study", Text, ForeignKey("studies.id")),
+    _key("site", Text, ForeignKey("sites.name")),
+    _key("kind"),  # the site's answer, a round's set of answers, or the result
+    _key("round", Integer),
+    _key("digest"),
 )
 
 results = Table(
@@ -140,7 +156,12 @@ results = Table(
     Column("reanalysis", Text),
     Column("error", Text),
     Column("payload", Text),
+    Column("claim", Text),
+    _required("lane", Integer),
+    _required("asked_by"),
+    _required("started_at", Double),
     Index("results_by_state", "state"),
+    Index("results_by_asker", "asked_by", "started_at"),
 )
 
 audit = Table(

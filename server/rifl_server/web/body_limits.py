@@ -8,7 +8,7 @@ from rifl import limits
 from rifl.errors import RefusedError
 
 SMALL_BODY_BYTES = 2**20
-LARGE_BODIES = ("/v1/site/answers", "/v1/studies", "/console/studies")
+LARGE_BODIES = ("/v1/site/answers", "/v1/site/records", "/v1/studies", "/console/studies")
 
 _IGNORED = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = bytes.maketrans(b'"[]{}', b"\x00\x01\xff\x01\xff")

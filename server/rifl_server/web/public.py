@@ -32,6 +32,8 @@ _EXTRA_SCHEMAS = (
     outbound.Acknowledgement,
     outbound.KeyChange,
     outbound.Notice,
+    outbound.Records,
+    messages.Closure,
     messages.Task,
     messages.Receipt,
 )

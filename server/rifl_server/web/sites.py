@@ -4,20 +4,23 @@ import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 
 from rifl import limits
 from rifl.errors import InputError, RefusedError, RiflError, TrustError
-from rifl.schema import Message
+from rifl.schema import Digest, Message
 from rifl.wire import http
 from rifl.wire.api import SiteName
 from rifl.wire.documents import Document, Envelope
-from rifl.wire.messages import INBOX_PATH, UPLOAD_PATHS, Inbox
-from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice
+from rifl.wire.messages import DELIVERIES_PATH, INBOX_PATH, UPLOAD_PATHS, Delivery, Inbox
+from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice, Records
+from rifl_server.service import inbox as inboxes
 from rifl_server.service.access import not_recognised
 from rifl_server.service.inbox import Poll
 from rifl_server.service.uploads import SignedRequest
 from rifl_server.web import body_limits, rate_limit
-from rifl_server.web.routing import AuthenticatedRoute, json_response, request_body
+from rifl_server.web.routing import AuthenticatedRoute, Db, json_response, request_body
 
 SIGNED: dict[str, Any] = {"security": [{"signature": []}]}
 
@@ -59,7 +62,8 @@ def _upload(kind: type[Document], gives: type[Message], summary: str) -> None:
         except InputError:
             await _receive(request)  # a stranger gets the uniform refusal, whatever it sent
             raise
-        return json_response(await _receive(request, document))
+        reply = await _receive(request, document)
+        return json_response(reply) if reply else Response(status_code=202)
 
     router.post(
         UPLOAD_PATHS[kind.KIND],
@@ -67,6 +71,7 @@ def _upload(kind: type[Document], gives: type[Message], summary: str) -> None:
         summary=summary,
         description=f"The payload is one {kind.__name__}: {kind.payload_type()}. Retries are safe.",
         response_model=gives,
+        responses={202: {"description": "Kept, while the study recovers."}} if kind is Answer else {},
         openapi_extra=SIGNED | request_body(Envelope),
     )(upload)
 
@@ -76,6 +81,7 @@ _upload(Acknowledgement, SiteName, "Acknowledge a copy of a result")
 _upload(Enrolment, SiteName, "Enrol a key with an invitation")
 _upload(KeyChange, SiteName, "Rotate the site's key")
 _upload(Notice, SiteName, "Say why a round is not answered yet")
+_upload(Records, SiteName, "Return what the coordinator signed about a study")
 
 
 @router.get(
@@ -101,9 +107,22 @@ async def inbox(
     return json_response(found) if found else Response(status_code=204)
 
 
-async def _receive(request: Request, document: Envelope | None = None) -> Message:
+@router.get(
+    DELIVERIES_PATH + "/{study}",
+    summary="Fetch a result that is too large for the inbox",
+    response_model=Delivery,
+    openapi_extra=SIGNED,
+)
+async def delivery(request: Request, db: Db, study: Digest) -> Response:
+    sender = await _receive(request)
+    assert isinstance(sender, SiteName)
+    parts = await run_in_threadpool(inboxes.delivery, db, sender.site, study)
+    return StreamingResponse(parts, media_type="application/json")
+
+
+async def _receive(request: Request, document: Envelope | None = None) -> Message | None:
     state, signature = request.app.state, request.state.signature
-    outcome: Message | RiflError = await state.uploads.submit(SignedRequest(signature, document))
+    outcome: Message | RiflError | None = await state.uploads.submit(SignedRequest(signature, document))
     request.state.caller = signature.key
     if getattr(outcome, "status", None) == 401:  # not counted against the key: anyone can replay a request
         request.state.cause = "The key, invitation or nonce is unknown, revoked or used."

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Query, Request, Response, params
 from fastapi.concurrency import run_in_threadpool
 from fastapi.dependencies.utils import get_flat_params
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse, StreamingResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -21,7 +21,7 @@ from rifl.study.study import Study
 from rifl.text import listing
 from rifl.wire import api
 from rifl.wire.messages import Bundle, Plan
-from rifl_server.service import access, membership, results, studies
+from rifl_server.service import access, jobs, membership, results, studies
 from rifl_server.service.lifecycle import PUBLISHED
 from rifl_server.web import body_limits
 from rifl_server.web.long_poll import ANY_CHANGE
@@ -125,9 +125,21 @@ def study_plan(db: Db, id: StudyId) -> Plan:
 
 
 @analysts.post("/v1/studies/{id}/cancel")
-def cancel_study(db: Db, actor: CurrentActor, id: StudyId) -> api.StudyStatus:
-    """The study's analyst, or an operator."""
-    return studies.cancel(db, actor, id)
+def cancel_study(db: Db, actor: CurrentActor, id: StudyId, label: ResultLabel) -> api.StudyStatus:
+    """The study's analyst, or an operator. A running analysis stops."""
+    return jobs.cancel(db, actor, id, label)
+
+
+@analysts.post("/v1/studies/{id}/retry")
+def retry_analysis(db: Db, actor: CurrentActor, id: StudyId, label: ResultLabel) -> api.StudyStatus:
+    """The study's analyst, or an operator. Queues a failed or cancelled analysis again."""
+    return jobs.retry(db, actor, id, label)
+
+
+@analysts.post("/v1/studies/{id}/resume")
+def resume_study(db: Db, actor: CurrentActor, id: StudyId) -> api.StudyStatus:
+    """The study's analyst, or an operator. A recovering study goes on without the records that it lacks."""
+    return studies.resume(db, actor, id)
 
 
 @analysts.post("/v1/studies/{id}/extend", openapi_extra=request_body(api.Extension))
@@ -145,7 +157,7 @@ def close_round(db: Db, actor: CurrentActor, id: StudyId) -> api.StudyStatus:
 @analysts.post("/v1/studies/{id}/reanalyses", status_code=202, openapi_extra=request_body(Reanalysis))
 def reanalyse(db: Db, actor: CurrentActor, id: StudyId, body: Body) -> api.StudyStatus:
     """Analyst. Makes a new, labelled result from the stored answers; the published one never changes."""
-    return results.reanalyse(db, actor, id, Reanalysis.parse(body, "The re-analysis"))
+    return jobs.reanalyse(db, actor, id, Reanalysis.parse(body, "The re-analysis"))
 
 
 @analysts.get("/v1/studies/{id}/result", response_model=Result)
@@ -177,7 +189,7 @@ def signed_result(db: Db, id: StudyId, label: ResultLabel) -> Response:
 @analysts.get("/v1/studies/{id}/bundle", response_model=Bundle)
 def bundle(db: Db, id: StudyId, label: ResultLabel) -> Response:
     """All that `rifl verify` needs to recompute the result offline."""
-    return json_response(results.bundle(db, id, label))
+    return StreamingResponse(results.bundle(db, id, label), media_type="application/json")
 
 
 @operators.get("/v1/sites")

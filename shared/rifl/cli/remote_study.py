@@ -25,7 +25,7 @@ ProfileOption = Annotated[
 StudyArgument = Annotated[str, Argument(help="The study's id.")]
 Label = Annotated[str | None, Option(help="Of a re-analysis; by default, the published result.")]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Also save one row for each target.")]
-State = Literal["open", "stalled", "analysing", "published", "failed", "cancelled"]
+State = Literal["open", "stalled", "recovering", "analysing", "published", "disputed", "failed", "cancelled"]
 
 
 def connect(profile: Path | None) -> "Client":
@@ -88,10 +88,28 @@ def status(id: StudyArgument, profile: ProfileOption = None, as_json: AsJson = F
 
 
 @study.command()
-def cancel(id: StudyArgument, profile: ProfileOption = None, as_json: AsJson = False) -> None:
-    """End a study without a result."""
+def cancel(
+    id: StudyArgument, label: Label = None, profile: ProfileOption = None, as_json: AsJson = False
+) -> None:
+    """End a study, or one re-analysis, without a result. A running analysis stops."""
     with connect(profile) as client:
-        _show_status(client.cancel(id), as_json)
+        _show_status(client.cancel(id, label=label), as_json)
+
+
+@study.command()
+def retry(
+    id: StudyArgument, label: Label = None, profile: ProfileOption = None, as_json: AsJson = False
+) -> None:
+    """Run a failed or cancelled analysis again, on the stored answers."""
+    with connect(profile) as client:
+        _show_status(client.retry(id, label=label), as_json)
+
+
+@study.command()
+def resume(id: StudyArgument, profile: ProfileOption = None, as_json: AsJson = False) -> None:
+    """After a restore, go on without the records of the sites that have not returned them."""
+    with connect(profile) as client:
+        _show_status(client.resume(id), as_json)
 
 
 @study.command()
@@ -214,8 +232,8 @@ def _show_status(status: "StudyStatus", as_json: bool) -> None:
     say(f"Hospitals know it by its hash, {status.hash}.")
     if status.state in ("open", "stalled"):
         say(f"Round {status.round} of {status.rounds} has its deadline at {views.when(status.deadline)}.")
-    if status.must_upgrade:
-        say(status.upgrade_notice)
+    for notice in filter(None, (status.recovery_notice, status.dispute_notice, status.upgrade_notice)):
+        say(notice)
     for reanalysis in status.reanalyses:
         say(f'Re-analysis "{reanalysis.label}": {reanalysis.state}. {reanalysis.error or ""}'.strip())
     rounds = (f"Round {number}" for number in range(1, status.round + 1))
@@ -247,8 +265,9 @@ def _delay_printer() -> Callable[["StudyStatus"], None]:
 
     def watch(status: "StudyStatus") -> None:
         nonlocal said
-        if status.delays not in ("", said):
-            echo(printable(f"Waiting for {status.delays}"), err=True)
-        said = status.delays
+        news = status.recovery_notice or (status.delays and f"Waiting for {status.delays}")
+        if news not in ("", said):
+            echo(printable(news), err=True)
+        said = news
 
     return watch

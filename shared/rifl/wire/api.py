@@ -20,7 +20,9 @@ AUDIT_CHAIN = HashChain("audit log", separators=(",", ":"))
 
 Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 UserRole = Literal["reader", "analyst", "operator"]  # each may do all that those before it may
-StudyState = Literal["open", "stalled", "analysing", "published", "failed", "cancelled"]
+StudyState = Literal[
+    "open", "stalled", "recovering", "analysing", "published", "disputed", "failed", "cancelled"
+]
 Progress = Literal["waiting", "answered", "declined", "absent", "not_asked"]
 
 
@@ -116,7 +118,8 @@ class StudyInfo(ApiReply):
     hash: Digest
     analysis: KindName
     state: StudyState
-    """`stalled` is past its deadline without a quorum, and still takes answers."""
+    """`stalled` is past its deadline without a quorum, and still takes answers. `recovering` waits for
+    sites' records after a restore. `disputed` has a result that conflicts with what a site holds."""
     round: int
     rounds: int
     deadline: AwareDatetime
@@ -134,6 +137,10 @@ class SiteProgress(ApiReply):
     """Whether the site has verified and stored its copy of the result."""
     upgrade_needed: bool = False
     """Its agent lacks a feature that the study requires, so it can neither answer nor get its copy."""
+    records_wanted: bool = False
+    """The study is recovering, and waits for this site."""
+    disputes: bool = False
+    """It holds another result of this study, or a receipt for an answer that the result leaves out."""
     delay: Delay | None = None
     """Why it has not answered, if it has said."""
     columns: tuple[Name, ...] = ()
@@ -155,7 +162,7 @@ class SiteProgress(ApiReply):
 
 class ReanalysisInfo(ApiReply):
     label: Name
-    state: Literal["pending", "done", "failed"]
+    state: Literal["pending", "done", "failed", "cancelled"]
     error: str | None = None
 
 
@@ -185,10 +192,33 @@ class StudyStatus(StudyInfo):
         return f"{listing(self.must_upgrade)} must upgrade rifl-agent to take part and to get the result."
 
     @property
+    def recovery_notice(self) -> str:
+        """Empty unless it is recovering."""
+        if self.state != "recovering":
+            return ""
+        awaited = listing([site.name for site in self.sites if site.records_wanted])
+        lacking = f"the records of {awaited}" if awaited else "an answer that is not back"
+        return (
+            f"The coordinator was restored from a back-up, and waits for {lacking}. "
+            "If they will not come, resume the study; its result may then be disputed."
+        )
+
+    @property
+    def dispute_notice(self) -> str:
+        """Empty unless it is disputed."""
+        if self.state != "disputed":
+            return ""
+        return (
+            f"The result is disputed by {listing([site.name for site in self.sites if site.disputes])}: it "
+            "conflicts with a result or receipt that the coordinator signed earlier. Do not rely on it. "
+            "Create the study again, or re-analyse it to see what the answers here give."
+        )
+
+    @property
     def settled(self) -> bool:
         """Nothing more is expected to happen by itself."""
         busy = any(reanalysis.state == "pending" for reanalysis in self.reanalyses)
-        return self.state not in ("open", "analysing") and not busy
+        return self.state not in ("open", "recovering", "analysing") and not busy
 
 
 class StudyPage(ApiReply):

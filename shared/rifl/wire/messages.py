@@ -124,10 +124,8 @@ class Closure(Document):
     KIND = "closure"
 
     study: Digest
-    round: RoundNumber
-    """The last that has closed."""
-    answers: tuple[Mark, ...]
-    """Of all rounds so far, sorted, each as `Envelope.mark`."""
+    rounds: tuple[tuple[Mark, ...], ...] = Field(min_length=1, max_length=limits.ROUNDS)
+    """For each round that has closed, the `Envelope.mark` of every answer, sorted."""
     result: Digest | None = None
     disputed: bool = False
     """A site has shown that this result conflicts with what the coordinator signed before."""

@@ -51,6 +51,11 @@ class Ledger:
         rows = self._database.execute(f"SELECT * FROM ledger WHERE {matches} ORDER BY number", given)
         return [Entry(*row) for row in rows]
 
+    def studies(self, *kinds: str) -> set[str]:
+        """Those with an entry of any of these kinds."""
+        query = "SELECT DISTINCT study FROM ledger WHERE kind = ?"
+        return {study for kind in kinds for (study,) in self._database.execute(query, [kind])}
+
     def entry(self, number: int) -> Entry:
         row = self._database.execute("SELECT * FROM ledger WHERE number = ?", [number]).fetchone()
         if row is None:

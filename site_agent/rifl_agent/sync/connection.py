@@ -1,27 +1,31 @@
 """The agent's signed requests to the coordinator, always outward."""
 
 import time
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Self
 
 import httpx
 
 from rifl import limits
-from rifl.errors import TrustError, UnreachableError
+from rifl.errors import InputError, RefusedError, TrustError, UnreachableError
 from rifl.wire import http
 from rifl.wire.keys import Key
 from rifl.wire.messages import DELIVERIES_PATH, INBOX_PATH, UPLOAD_PATHS, Delivery, Inbox
+from rifl.wire.outbound import Enrolment, KeyChange
 from rifl.wire.transport import HttpClient
 from rifl_agent.storage.ledger import Entry
 from rifl_agent.storage.site import Site
 from rifl_agent.storage.store import Identity
+
+_AFTER_A_RESTORE = "If it was restored from a back-up that lacks this site, ask for a new invitation."
 
 
 class Connection:
     def __init__(
         self, site: Site, identity: Identity | None = None, *, transport: httpx.BaseTransport | None = None
     ) -> None:
-        identity = identity or site.identity
+        self._site, identity = site, identity or site.identity
         bundle = site.config.network.ca_bundle
         self._http = HttpClient(
             identity.url,
@@ -46,11 +50,37 @@ class Connection:
 
     def poll(self, key: Key, after: str = "", wait: int = 0) -> Inbox | None:
         """None if the inbox is still as it was at `after`."""
-        reply = self._request("GET", f"{INBOX_PATH}?after={after}&wait={wait}", key)
+        path = f"{INBOX_PATH}?after={after}&wait={wait}"
+        try:
+            reply = self._request("GET", path, key)
+        except RefusedError as refusal:
+            if refusal.status != 401:
+                raise
+            if not self._repeat_key_changes(key.public):
+                raise RefusedError(f"{refusal} {_AFTER_A_RESTORE}", 401) from None
+            reply = self._request("GET", path, key)
         return Inbox.parse(reply, "The coordinator's reply") if reply else None
 
     def delivery(self, key: Key, study: str) -> Delivery:
         return Delivery.parse(self._request("GET", f"{DELIVERIES_PATH}/{study}", key), "The delivery")
+
+    def _repeat_key_changes(self, key: str) -> bool:
+        """A restored coordinator may have lost some of the steps to this key. Says whether it took any."""
+        ledger, steps = self._site.ledger, []
+        for entry in reversed(ledger.find(KeyChange.KIND)):
+            if (change := entry.envelope.unverified(KeyChange)).new_key == key:
+                steps.append((entry, key := change.old_key))
+        steps += [
+            (e, key)
+            for e in ledger.find(Enrolment.KIND)
+            if e.envelope.unverified(Enrolment).public_key == key
+        ]
+        taken = False
+        for entry, signer in reversed(steps):
+            with suppress(RefusedError, InputError):  # a step that it has, or whose key has been deleted here
+                self.upload(entry, self._site.key(signer))
+                taken = True
+        return taken
 
     def _request(self, method: str, path: str, key: Key, body: bytes = b"") -> bytes:
         def sign(request: httpx.Request) -> None:

@@ -1,5 +1,6 @@
 """The studies and results that a site has seen, read from its ledger."""
 
+import logging
 from dataclasses import dataclass
 
 from rifl.errors import InputError
@@ -10,6 +11,8 @@ from rifl.wire.outbound import Answer
 from rifl_agent.release import approval
 from rifl_agent.storage.site import Request, Site
 from rifl_agent.sync.receiving import DISPUTED
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,23 +27,25 @@ class StudyAtSite:
 def studies(site: Site) -> list[StudyAtSite]:
     waiting = {request.study_hash: request for request in site.requests()}
     unsent = {entry.study for entry in site.store.outbox()}
+    disputed, stored = site.ledger.studies(DISPUTED), site.ledger.studies(SiteCopy.KIND)
     names = {}
     for entry in site.ledger.find(Task.KIND):
         header = Request.of(entry.envelope).header
         names[entry.study] = header.id, header.name
-    for entry in site.ledger.find(SiteCopy.KIND):
-        if entry.study not in names and (run := entry.envelope.unverified(SiteCopy).findings.run):
-            names[entry.study] = run.id, run.study.name  # a study that ended while the site was away
+    for study in sorted((stored | disputed) - names.keys()):  # those that ended while the site was away
+        entry, *_ = site.ledger.find(SiteCopy.KIND if study in stored else DISPUTED, study)
+        if run := entry.envelope.unverified(SiteCopy).findings.run:
+            names[study] = run.id, run.study.name
     states = []
     for study, (study_id, name) in names.items():
         answers = site.ledger.find(Answer.KIND, study)
         state, detail = "closed", _declined(answers[-1].envelope.unverified(Answer)) if answers else ""
         if request := waiting.get(study):
             state, detail = approval.standing(site, request), _obstacle(site, request)
-        elif site.ledger.find(SiteCopy.KIND, study):
-            state = "result stored"
-        elif site.ledger.find(DISPUTED, study):
+        elif study in disputed:
             state = "result disputed"
+        elif study in stored:
+            state = "result stored"
         elif answers:
             state = "sending" if study in unsent else "answered"
         states.append(StudyAtSite(study, study_id, name, state, detail))
@@ -66,5 +71,9 @@ def result(site: Site, reference: str | None) -> SiteCopy:
         copy = keys.verify(entry.envelope, SiteCopy, *site.identity.coordinator_keys)
         run = copy.findings.run
         if reference is None or (run and approval.refers_to(reference, run.id, run.hash)):
+            if site.ledger.find(DISPUTED, copy.study):
+                log.warning(
+                    "This study is disputed: the coordinator has signed conflicting documents about it."
+                )
             return copy
     raise InputError("No such result is stored here yet. `rifl-agent studies` lists what is.")

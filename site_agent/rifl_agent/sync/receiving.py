@@ -7,11 +7,12 @@ from rifl.errors import TrustError
 from rifl.results.findings import Findings, SiteCopy
 from rifl.wire import keys
 from rifl.wire.documents import Envelope
-from rifl.wire.messages import Delivery, Inbox, Receipt, Task
+from rifl.wire.messages import Closure, Delivery, Inbox, Receipt, Task
 from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
 from rifl_agent.release import gate
 from rifl_agent.storage.ledger import Entry
 from rifl_agent.storage.site import Request, Site
+from rifl_agent.sync import returning
 from rifl_agent.sync.faults import Faults
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,11 @@ def receive(site: Site, inbox: Inbox) -> None:
         for receipt in inbox.receipts:
             with faults.noted():
                 take_receipt(site, receipt)
+        for closure in inbox.closures:
+            with faults.noted():
+                _keep(site, Closure.KIND, closure.to_bytes(), keys.verify(closure, Closure, chain[-1]).study)
+        with faults.noted():
+            returning.return_what_is_lacking(site, inbox)
         for task in inbox.tasks:
             with faults.noted():
                 tasks |= _take_task(site, task)
@@ -105,11 +111,16 @@ def _take_result(site: Site, delivery: Delivery) -> None:
     sent = {entry.envelope.digest: entry for entry in site.ledger.find(Answer.KIND, copy.study)}
     receipts = site.ledger.find(Receipt.KIND, copy.study)
     stored = site.ledger.find(SiteCopy.KIND, copy.study)
+    closures = [entry.envelope.unverified(Closure) for entry in site.ledger.find(Closure.KIND, copy.study)]
+    if any(closure.disputed and closure.result == copy.result for closure in closures):
+        gate.acknowledge(site, copy.study)  # the coordinator knows, and need not offer it again
+        return _dispute(site, delivery, copy, "conflicts with what the coordinator signed earlier")
     if not {entry.envelope.unverified(Receipt).answer for entry in receipts} <= used:
         return _dispute(site, delivery, copy, "leaves out an answer for which this site holds a receipt")
     if not used <= set(sent):
         return _dispute(site, delivery, copy, "cites an answer that this ledger, perhaps a back-up, lacks")
-    if stored and stored[0].envelope.unverified(SiteCopy).result != copy.result:
+    earlier = {entry.envelope.unverified(SiteCopy).result for entry in stored}
+    if earlier.union(closure.result for closure in closures) - {None, copy.result}:
         return _dispute(site, delivery, copy, "differs from the one that this site has stored")
     if not stored:
         _keep(site, SiteCopy.KIND, delivery.site_copy.to_bytes(), copy.study)
@@ -124,6 +135,7 @@ def _take_result(site: Site, delivery: Delivery) -> None:
 def _dispute(site: Site, delivery: Delivery, copy: SiteCopy, fault: str) -> None:
     """It is offered again until acknowledged, but is a fault only the first time."""
     if _keep(site, DISPUTED, delivery.site_copy.to_bytes(), copy.study):
+        returning.return_records(site, copy.study)
         raise TrustError(
             f'The result of "{copy.findings.name}" {fault}. The ledger keeps it. Tell the consortium.'
         )
