@@ -1,6 +1,7 @@
 """From a study's signed answers to its result."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 from rifl import rounds
 from rifl.analyses.kind import Transcript
@@ -36,7 +37,17 @@ def conclude(
         digests[answer.site].append(digest)
     silent = {site for site in digests if _fell_silent(site, study, answers)}
     each = [
-        (analysis, _result(analysis, rounds.transcript(answers, at), plan.seed, digests, silent))
+        (
+            analysis,
+            _result(
+                analysis,
+                _sized(study, at, answers[0]),
+                rounds.transcript(answers, at),
+                plan.seed,
+                digests,
+                silent,
+            ),
+        )
         for at, analysis in enumerate(study.analyses)
     ]
     results = tuple(
@@ -58,10 +69,31 @@ def _fell_silent(site: str, study: Study, answers: Answers) -> bool:
     return len(missed) == len(answers) or any(rounds.asked(study, [site], answers[:done]) for done in missed)
 
 
+def _sized(study: Study, at: int, answers: Mapping[str, Answer]) -> Analysis:
+    """A site that declined one analysis holds no more of its patients than were eligible for a broader one.
+
+    Of unknown size, it could hold the whole of a majority of patients."""
+    analysis, sizes = study.analyses[at], {}
+    if analysis.majority.patients is None:
+        return analysis
+    broader = [not other.subgroup and {*other.include} <= {*analysis.include} for other in study.analyses]
+    for site, answer in answers.items():
+        flows = [reply.flow for reply in compress(answer.replies, broader) if reply.flow]
+        if answer.replies[at].refusal and flows:
+            sizes[site] = max(max(flow.eligible or 0 for flow in flows), 1)
+    majority = analysis.majority.model_copy(update={"sizes": sizes | analysis.majority.sizes})
+    return analysis.model_copy(update={"majority": majority})
+
+
 def _result(
-    analysis: Analysis, transcript: Transcript, seed: int, digests: Mapping[str, list[str]], silent: set[str]
+    analysis: Analysis,
+    sized: Analysis,
+    transcript: Transcript,
+    seed: int,
+    digests: Mapping[str, list[str]],
+    silent: set[str],
 ) -> AnalysisResult:
-    conclusion = kind_of(analysis.kind).combine(analysis, list(digests), transcript, seed)
+    conclusion = kind_of(analysis.kind).combine(sized, list(digests), transcript, seed)
     sites = [
         {
             "name": site,

@@ -1,8 +1,11 @@
 """A methods paragraph for a manuscript, and what identifies the run."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 
+from rifl.report import subgroups
+from rifl.report.reading import stated
 from rifl.report.wording import assumptions, attendance, finding, names
 from rifl.results.findings import Findings
 from rifl.text import level, listing, plural
@@ -11,17 +14,38 @@ _RIFL = "Guo, Li, Han and Cai (Journal of the American Statistical Association, 
 
 
 def paragraph(findings: Findings) -> str:
-    planned, own_methods = findings.planned, names.words(findings).methods
-    software = f"We used federated-rifl (method version {findings.method_version}, seed {findings.seed})."
+    """Of one analysis."""
+    software = _software(findings)
     if nobody := attendance.nobody(findings):
         return f"{nobody} {software}"
-    sentences = [
-        *_at_the_sites(findings),
-        _noise(findings),
-        *(own_methods(planned, findings.analyses[0]) if own_methods and planned else _inference(findings)),
-        software,
-    ]
-    return " ".join(filter(None, sentences))
+    return " ".join([*_design(findings), *_analysis(findings), *_combination(findings), software])
+
+
+def paragraphs(study: Findings) -> list[str]:
+    """What holds for every analysis is said once, and the rest under each one's name."""
+    each = stated(study)
+    ran = [one for one in each if not attendance.nobody(one)]
+    if len(each) == 1 or not ran:
+        return [paragraph(each[0])]
+    design = _common([_design(one) for one in ran])
+    combination = _common([_combination(one) for one in ran if one.targets])
+    own = []
+    for one in each:
+        sentences = [attendance.nobody(one)]
+        if one in ran:
+            sentences = [*_design(one), *_analysis(one), *_combination(one)]
+        heading = f"{one.name} ({role})" if (role := names.role(one)) else one.name
+        own.append(" ".join([f"{heading}.", *(s for s in sentences if s not in (*design, *combination))]))
+    number = "We made no allowance for the number of analyses."
+    return [" ".join(design), *own, " ".join([*combination, number, _software(study)])]
+
+
+def _common(sentences: Sequence[Sequence[str]]) -> list[str]:
+    return [one for first in sentences[:1] for one in first if all(one in others for others in sentences)]
+
+
+def _software(findings: Findings) -> str:
+    return f"We used federated-rifl (method version {findings.method_version}, seed {findings.seed})."
 
 
 def dates(findings: Findings) -> str:
@@ -37,6 +61,7 @@ def identifiers(findings: Findings, digest: str | None) -> dict[str, str]:
         "Study": run and run.id,
         "Study hash (SHA-256)": run and run.hash,
         "Result hash (SHA-256)": digest,
+        "Repeats the study": run and run.study.repeats,
         "Seed": str(findings.seed),
         "Method version": str(findings.method_version),
         "Report made by": f"federated-rifl {version('federated-rifl')}",
@@ -44,19 +69,56 @@ def identifiers(findings: Findings, digest: str | None) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def _at_the_sites(findings: Findings) -> list[str]:
+def _design(findings: Findings) -> list[str]:
     analysis, naming = findings.planned, names.naming(findings)
-    if analysis is None or naming is None:
+    if analysis is None or naming is None or findings.run is None:
         return ["Each site's estimates and their variances were combined."]
-    criteria = listing([criterion.in_words for criterion in analysis.include], 50)
+    shared = len(findings.run.study.include)
+    everyone, here = (
+        [*map(naming.criterion, part)] for part in (analysis.include[:shared], analysis.include[shared:])
+    )
     absent = [site.reason for site in findings.sites if site.status != "ok" and not findings.only_site]
-    return [
+    subgroup = analysis.subgroup
+    if subgroup:
+        here.append(f"{naming.covariate(subgroup.by)} was {naming.level(subgroup.by, subgroup.category)}")
+    sentences = [
         f"Of {plural(len(findings.sites), 'site')} asked, {attendance.tally(absent)}." if absent else "",
         "Patient-level data stayed at each site, which released only signed summaries.",
-        criteria and f"Patients were included if {criteria}.",
-        "Those with a missing value in the model were left out.",
-        names.words(findings).at_sites(analysis, naming),
+        f"Patients were included if {listing(everyone, 50)}." if everyone else "",
+        f"This analysis took only patients whose {listing(here, 50)}." if here else "",
+        _noise(findings),
     ]
+    return [*filter(None, sentences)]
+
+
+def _analysis(findings: Findings) -> list[str]:
+    analysis, naming = findings.planned, names.naming(findings)
+    if analysis is None or naming is None:
+        return []
+    model, result = analysis.model, findings.analyses[0]
+    sentences = []
+    if coding := model.outcome.coding:
+        sentences.append(f"The outcome, {naming.outcome}, was defined as {coding}.")
+    if analysis.kind != "description" and getattr(model, "missing", "drop") == "drop":
+        sentences.append("Patients with a missing value in the model were left out.")
+    sentences.append(names.words(findings).at_sites(analysis, naming))
+    for covariate in model.covariates:
+        if covariate.coding and (analysis.kind != "description" or covariate.categories):
+            sentences.append(f"{names.capital(naming.covariate(covariate))} was {covariate.coding}.")
+    if divisions := [naming.covariate(by) for by in subgroups.divisions(findings).values()]:
+        sentences.append(
+            f"It was repeated within each level of {listing(divisions, 20)}. Levels were compared within "
+            "sites, by a Wald test of interaction that pools all sites, and by robust intervals for their "
+            "differences."
+        )
+    if result.role == "negative_control":
+        sentences.append("No effect was expected, so that any would point to bias.")
+    return [*filter(None, sentences)]
+
+
+def _combination(findings: Findings) -> list[str]:
+    planned, own = findings.planned, names.words(findings).methods
+    return [*filter(None, own(planned, findings.analyses[0]) if own and planned else _inference(findings))]
 
 
 def _noise(findings: Findings) -> str:
@@ -65,15 +127,15 @@ def _noise(findings: Findings) -> str:
         return ""
     who = findings.only_site or ("Each site" if all(used) else f"{sum(used)} of the {len(used)} sites")
     sentence = (
-        f"{who} added random noise, as large as one patient's greatest influence, to the estimates and "
-        "counted it in their variances; counts and means carried like noise."
+        f"{who} added random noise, as large as one patient's greatest influence, to its counts, means and "
+        "estimates; the variances of estimates allow for it."
     )
     model = findings.planned.model if findings.planned else None
     if (
         model
         and model.estimator == "ml"
-        and model.distribution.reduces_bias
         and findings.analysis == "regression"
+        and model.distribution.reduces_bias
     ):
         sentence += " Where maximum likelihood had no finite estimate, such a site reduced bias instead."
     return sentence

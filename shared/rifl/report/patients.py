@@ -4,8 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rifl.disclosure.noise import COUNT_SD
+from rifl.disclosure.description import count_sd
 from rifl.disclosure.summaries import Baseline
+from rifl.report.drawing import Drawing
+from rifl.report.figures.flow import Step, diagram
 from rifl.report.scale import NOTHING
 from rifl.report.tables import Table
 from rifl.report.wording import names
@@ -42,12 +44,25 @@ def flow(findings: Findings) -> dict[str, str]:
     return {step: _total(counts) for step, counts in steps.items()}
 
 
+def flow_figure(findings: Findings) -> Drawing | None:
+    if not (totals := flow(findings)):
+        return None
+    events = [("Events", totals["events"])] if "events" in totals else []
+    steps = [
+        Step("Screened", totals["screened"], [("Excluded", totals["excluded"])]),
+        Step("Eligible", totals["eligible"], [("Lost to missing values", totals["lost to missing values"])]),
+        Step("Analysed", totals["analysed"], events),
+    ]
+    return diagram(steps[totals["excluded"] == "0" :], [])
+
+
 def note(findings: Findings) -> str:
     sites, sentences = contributors(findings), []
     if noisy := sum(site.protected for site in sites):
+        sd = count_sd(max(len(site.baseline) for site in sites))
         sentences.append(
             f"Counts, means and standard deviations carry noise that protects patients. A total is within "
-            f"about {2 * COUNT_SD * math.sqrt(noisy):.0f} of the truth, 19 times in 20."
+            f"about {2 * sd * math.sqrt(noisy):.0f} of the truth, 19 times in 20."
         )
     withheld = any(None in entry.levels.values() for site in sites for entry in site.baseline)
     if withheld or any("≥" in total for total in flow(findings).values()):
@@ -142,10 +157,16 @@ def _number(covariate: str, entries: Entries) -> dict[str, str]:
         part for n, mean, sd in known for part in (math.sqrt(n - 1) * sd, math.sqrt(n) * (mean - overall))
     )
     sd = math.hypot(*parts) / math.sqrt(max(patients - 1, 1))
-    style = f"z,.{max(2 - math.floor(math.log10(3 * sd)), 0)}f" if 1e-5 < sd < 1e9 else ".3g"
-    return _row(
-        name, f"{overall:{style}} ({sd:{style}})", [f"{f(means):{style}}" for f in (min, max)], len(known)
-    )
+    ends = [f"{end(means):{_style(sd)}}" for end in (min, max)]
+    return _row(name, mean_and_sd(overall, sd), ends, len(known))
+
+
+def mean_and_sd(mean: float, sd: float) -> str:
+    return f"{mean:{_style(sd)}} ({sd:{_style(sd)}})"
+
+
+def _style(sd: float) -> str:
+    return f"z,.{max(2 - math.floor(math.log10(3 * sd)), 0)}f" if 1e-5 < sd < 1e9 else ".3g"
 
 
 def _row(name: str, overall: str, ends: Sequence[str], sites: int) -> dict[str, str]:

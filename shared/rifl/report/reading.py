@@ -8,6 +8,23 @@ from rifl.results.targets import Headline, Interval, Standing, Target
 _normal_quantile = NormalDist().inv_cdf
 
 
+def stated(study: Findings) -> list[Findings]:
+    """Each analysis on its own, without the levels of its subgroups."""
+    names = {analysis.name for analysis in study.analyses}
+    return [one for one in study.each() if one.analyses[0].subgroup_of not in names]
+
+
+def leading(study: Findings) -> list[Findings]:
+    """The primary analyses. If none is marked, the first with an effect of interest, or else the first."""
+    each = stated(study)
+    effects = [one for one in each if one.analysis != "description" and not is_control(one)]
+    return [one for one in each if one.analyses[0].role == "primary"] or (effects or each)[:1]
+
+
+def is_control(findings: Findings) -> bool:
+    return findings.analyses[0].role == "negative_control"
+
+
 def headline(target: Target) -> Headline | None:
     """Maximin results, and those of method version 1, lead with their one interval."""
     if target.headline or target.interval is None:

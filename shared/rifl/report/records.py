@@ -1,12 +1,10 @@
 """A result as flat records, for data frames and spreadsheets."""
 
-import csv
 import math
 from collections.abc import Iterable, Sequence
-from io import StringIO
 
 from rifl.report.reading import has_scale, headline, own_interval, shows_an_effect
-from rifl.report.safe import spreadsheet_safe
+from rifl.report.safe import csv_text
 from rifl.report.scale import Scale
 from rifl.report.wording import names
 from rifl.results.findings import Findings
@@ -58,12 +56,7 @@ def _site_records(findings: Findings) -> list[FlatRecord]:
 
 
 def to_csv(records: Sequence[FlatRecord]) -> str:
-    text = StringIO()
-    # Quoted, so that a spreadsheet that splits on semicolons cannot find a formula inside a name.
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerows(list(record) for record in records[:1])
-    writer.writerows(map(spreadsheet_safe, record.values()) for record in records)
-    return text.getvalue()
+    return csv_text([*records[:1], *(record.values() for record in records)])
 
 
 def _target_record(findings: Findings, target: Target) -> FlatRecord:
@@ -133,6 +126,8 @@ def _context(findings: Findings, target: Target) -> FlatRecord:
         "label": names.subject(findings, target),
         "scale": stated if has_scale(findings) else "not stated",
         "level": 1 - findings.alpha,
+        "role": findings.analyses[0].role,
+        "subgroup_of": findings.analyses[0].subgroup_of,
         "study": run.id if run else None,
         "reanalysis": run.label if run else None,
     }

@@ -13,6 +13,8 @@ from rifl.schema import Digest
 if TYPE_CHECKING:
     from rifl.arrays import Floats
     from rifl.report.drawing import Drawing
+    from rifl.report.exhibits import Exhibit
+    from rifl.report.paper import Paper
     from rifl.report.records import FlatRecord
     from rifl.report.tables import Extra
 
@@ -88,12 +90,34 @@ class Result(Findings):
 
     def to_html(self, *, extra: "Extra | None" = None) -> str:
         """The report."""
-        from rifl.report.page import report
-
-        return report(self, self.digest, extra)
+        return self.file("report.html", extra=extra).decode()
 
     def save_report(self, path: Path | str, *, extra: "Extra | None" = None) -> None:
-        Path(path).write_text(self.to_html(extra=extra), "utf-8")
+        """As a Word document if the name ends in .docx, with every file if in .zip, and otherwise as HTML."""
+        suffix = Path(path).suffix.lower()
+        name = f"report{suffix}" if suffix in (".docx", ".zip") else "report.html"
+        Path(path).write_bytes(self.file(name, extra=extra))
+
+    def files(self) -> dict[str, str]:
+        """The name of each file that `file` gives, and what it holds."""
+        from rifl.report.downloads import titles
+
+        return titles(self._paper())
+
+    def file(self, name: str, *, extra: "Extra | None" = None) -> bytes:
+        """Such as report.docx, table-1.csv or figure-2.pdf."""
+        from rifl.report.downloads import content
+
+        return content(self._paper(extra), name)
+
+    def exhibits(self) -> dict[str, "Exhibit"]:
+        """The report's tables and figures, as "Table 1" and "Figure S2". Each has `title` and `content`."""
+        return {exhibit.number: exhibit for exhibit in self._paper().exhibits}
+
+    def _paper(self, extra: "Extra | None" = None) -> "Paper":
+        from rifl.report.paper import Paper
+
+        return Paper(self, self.digest, extra)
 
     def plot_targets(self) -> "Drawing":
         """Every target's intervals on one axis."""

@@ -1,7 +1,11 @@
 """Users' text stays text."""
 
+import csv
 import re
+from collections.abc import Iterable
+from io import StringIO
 
+_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _HARMLESS = "\n\u00a0\u3000\u200c\u200d"  # wide spaces, and the joiners that Persian and Indic names need
 
 
@@ -20,6 +24,18 @@ def file_name(study_id: str, label: str | None, name: str) -> str:
 
 def spreadsheet_safe(cell: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running text as a formula. Numbers stay numbers."""
-    if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@＝＋－＠")):
+    if (
+        isinstance(cell, str)
+        and cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
+        and not _NEGATIVE.fullmatch(cell)
+    ):
         return f"'{cell}"
     return cell
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    text = StringIO()
+    # Quoted, so that a spreadsheet that splits on semicolons cannot find a formula inside a name.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows(map(spreadsheet_safe, row) for row in rows)
+    return text.getvalue()

@@ -1,57 +1,105 @@
 """A result as plain text."""
 
+from collections.abc import Iterable, Iterator
 from io import StringIO
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column
 from rich.table import Table as Grid
 
-from rifl.report import tables
+from rifl.report import descriptions, reading, tables
+from rifl.report.exhibits import Block, Exhibit, Prose, Section
+from rifl.report.paper import Paper
 from rifl.report.safe import printable
 from rifl.report.tables import Extra, Table
 from rifl.report.wording import attendance, differences, explanations, finding, names
 from rifl.results.findings import Findings
 
 WIDTH = 104
+_WORDS = 20
+_PLAIN = ("summaries", "regression", "highdim", "tate", "maximin")  # whose targets are their whole result
 _RULED_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
 
 def summary(findings: Findings, extra: Extra | None = None) -> str:
     description = findings.run.study.description.replace("\t", " ") if findings.run else ""
-    blocks: list[str | Table] = [f"{findings.name}\n{names.subtitle(findings)}\n{description}".strip()]
-    if len(findings.analyses) == 1:
-        blocks += _analysis(findings, extra)
+    heading = f"{findings.name}\n{names.subtitle(findings)}\n{description}".strip()
+    return as_text([Prose([heading]), *blocks(findings, extra)])
+
+
+def blocks(study: Findings, extra: Extra | None = None) -> list[Block]:
+    """The report in brief, without figures."""
+    each = reading.stated(study)
+    found: list[Block]
+    if len(study.analyses) == 1 and study.analysis in _PLAIN and not reading.is_control(study):
+        found = _one_model(study, extra)
     else:
-        blocks.append(tables.analyses(findings))
-        for one in findings.each():
-            blocks += [f"== {one.name} ==\n{names.subtitle(one)}", *_analysis(one, extra)]
-    blocks += ["\n".join(explanations.needed(findings)), attendance.protection(findings)]
-    return "\n\n".join(_laid_out(block) for block in blocks if block)
+        paper = Paper(study, extra=extra)
+        flows = [descriptions.flow_table(d) for one in each if (d := descriptions.Described.of(one))]
+        found = [*paper.finding(), *flows[:1], *_tables_and_prose(paper.results())]
+        if paper.several:
+            found.append(Exhibit("Sites that gave nothing", tables.absences_by_analysis(each)))
+        else:
+            found += _sites(each[0])
+    found += [Prose(explanations.needed(study)), Prose([attendance.protection(study)])]
+    return [*filter(None, found)]
 
 
-def _analysis(findings: Findings, extra: Extra | None) -> list[str | Table]:
-    blocks: list[str | Table] = ["\n".join(finding.opening(findings))]
-    blocks += [tables.ladder(findings, first) for first in findings.targets[:1]]
-    blocks += [tables.targets(findings, extra), tables.few_sites(findings), tables.failures(findings)]
-    if divided := next((target for target in findings.targets if target.groups), None):
-        blocks += [differences.about_groups(findings, divided), tables.groups(findings, divided)]
-    blocks += [
-        tables.departures(findings) or differences.who_stands_apart(findings),
-        tables.diagnostics(findings),
-        names.words(findings).remark(findings.analyses[0]),
-        tables.absences(findings),
-        tables.withheld(findings),
-        "\n".join(attendance.cautions(findings)),
+def as_text(parts: Iterable[Block]) -> str:
+    def pieces(block: Block) -> list[str | Table]:
+        if isinstance(block, Prose):
+            return ["\n".join(filter(None, block.paragraphs))]
+        assert isinstance(block, Exhibit) and isinstance(block.content, Table)
+        return [block.title, block.content, block.note]
+
+    return "\n\n".join("\n".join(map(_laid_out, filter(None, pieces(block)))) for block in parts if block)
+
+
+def _one_model(findings: Findings, extra: Extra | None) -> list[Block]:
+    results = [tables.targets(findings, extra), tables.few_sites(findings), tables.failures(findings)]
+    ladder = [tables.ladder(findings, first) for first in findings.targets[:1]]
+    return [
+        Prose(finding.opening(findings)),
+        *(Exhibit("", table) for table in (*ladder, *results)),
+        *_sites(findings),
+        Prose(attendance.cautions(findings)),
     ]
-    return blocks
+
+
+def _sites(findings: Findings) -> list[Block]:
+    found: list[Block] = []
+    if divided := next((target for target in findings.targets if target.groups), None):
+        found += [
+            Prose([differences.about_groups(findings, divided)]),
+            Exhibit("", tables.groups(findings, divided)),
+        ]
+    return [
+        *found,
+        Exhibit("", tables.departures(findings)) or Prose([differences.who_stands_apart(findings)]),
+        Exhibit("", tables.diagnostics(findings)),
+        Prose([names.words(findings).remark(findings.analyses[0])]),
+        Exhibit("", tables.absences(findings)),
+        Exhibit("", tables.withheld(findings)),
+    ]
+
+
+def _tables_and_prose(parts: Iterable[Block]) -> Iterator[Block]:
+    for block in parts:
+        if isinstance(block, Section):
+            yield from _tables_and_prose(block.blocks)
+        elif isinstance(block, Prose) or isinstance(block.content, Table):
+            yield block
 
 
 def _laid_out(block: str | Table) -> str:
     text = StringIO()
     console = Console(
         file=text,
-        width=WIDTH,
+        width=max(WIDTH, sum(_least_widths(block)) + 2 * len(block.headers))
+        if isinstance(block, Table)
+        else WIDTH,
         markup=False,
         highlight=False,
         emoji=False,
@@ -62,12 +110,39 @@ def _laid_out(block: str | Table) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
+def _least_widths(table: Table) -> list[int]:
+    """Numbers never wrap, and words only past a readable width."""
+    widths = []
+    for header, *cells in zip(table.headers, *table.rows, strict=True):
+        longest = max(map(cell_len, cells), default=0)
+        own = longest if header in table.numeric else min(longest, _WORDS)
+        widths.append(max(own, *(min(cell_len(word), _WORDS) for word in header.split() or [""])))
+    return widths
+
+
+def _widths(table: Table) -> list[int]:
+    """What room is left goes first to the columns that need least of it, so that fewest wrap."""
+    widths = _least_widths(table)
+    whole = [max(map(cell_len, column)) for column in zip(table.headers, *table.rows, strict=True)]
+    room = max(WIDTH - sum(widths) - 2 * (len(widths) - 1), 0)
+    words = [at for at, header in enumerate(table.headers) if header not in table.numeric]
+    numbers = [at for at in range(len(widths)) if at not in words]
+    for group in (words, numbers):
+        for done, at in enumerate(sorted(group, key=lambda at: whole[at] - widths[at])):
+            more = min(whole[at] - widths[at], room // (len(group) - done))
+            widths[at], room = widths[at] + more, room - more
+    return widths
+
+
 def _grid(table: Table) -> Grid:
     columns = (
-        Column(printable(header), justify="right", no_wrap=True)
-        if header in table.numeric
-        else Column(printable(header), overflow="fold", min_width=8)
-        for header in table.headers
+        Column(
+            printable(header),
+            justify="right" if header in table.numeric else "left",
+            overflow="fold",
+            width=width,
+        )
+        for header, width in zip(table.headers, _widths(table), strict=True)
     )
     grid = Grid(*columns, box=_RULED_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for row in table.rows:

@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rifl.report.reading import estimated, own_interval
+from rifl.report.safe import csv_text
 from rifl.report.scale import NOTHING, Scale, count, p_value
 from rifl.report.wording import assumptions, attendance, differences, finding, names
 from rifl.results.findings import Findings
 from rifl.results.targets import Method, Target
 from rifl.text import level, listing
 
-Extra = Mapping[str, Mapping[str, float]]  # by heading, then by target; on the coefficient scale
+# By heading, then by target or by analysis and target; on the coefficient scale.
+Extra = Mapping[str, Mapping[str, float] | Mapping[tuple[str, str], float]]
 
 COMPARATORS: dict[Method, str] = {
     "fixed": "Pooled (fixed effect)",
@@ -39,6 +41,21 @@ class Table:
     def __bool__(self) -> bool:
         return bool(self.rows)
 
+    def records(self) -> list[dict[str, str]]:
+        return [dict(zip(self.headers, row, strict=True)) for row in self.rows]
+
+    def to_csv(self) -> str:
+        """As the report shows it, and safe to open in a spreadsheet."""
+        return csv_text([self.headers, *(["" if c == NOTHING else c for c in row] for row in self.rows)])
+
+
+def extras(findings: Findings, target: Target, extra: Extra | None) -> dict[str, str]:
+    scale, found = Scale.of(findings, target), {}
+    for header, given in (extra or {}).items():
+        values: dict[object, float] = dict(given.items())
+        found[header] = scale.number(values.get((findings.name, target.name), values.get(target.name)))
+    return found
+
 
 def targets(findings: Findings, extra: Extra | None = None) -> Table:
     if attendance.nobody(findings):
@@ -49,7 +66,7 @@ def targets(findings: Findings, extra: Extra | None = None) -> Table:
     for target in findings.targets:
         scale, pooled = Scale.of(findings, target), target.comparator("fixed") or target.pool
         row = {"Target": names.title(findings, target)}
-        row |= {header: scale.number(values.get(target.name)) for header, values in (extra or {}).items()}
+        row |= extras(findings, target, extra)
         row |= {
             f"{findings.measure.capitalize()} ({level(findings.alpha)})": finding.figures(findings, target),
             "Majority": (unclear and finding.majority(target)) or NOTHING,
@@ -60,23 +77,6 @@ def targets(findings: Findings, extra: Extra | None = None) -> Table:
         }
         rows.append(row)
     return Table.of(rows)
-
-
-def analyses(findings: Findings) -> Table:
-    """Each analysis's first target."""
-    rows = [
-        {
-            "Analysis": one.name,
-            "First target": names.subject(one, target),
-            "Estimate (interval)": finding.figures(one, target),
-            "Majority": finding.majority(target) or NOTHING,
-            "Level": level(one.alpha),
-            "Sites": count(target.counts.contributing if target.counts else None),
-        }
-        for one in findings.each()
-        for target in one.targets[:1]
-    ]
-    return Table.of(rows, words=["First target"])
 
 
 def ladder(findings: Findings, target: Target) -> Table:
@@ -188,6 +188,19 @@ def absences(findings: Findings) -> Table:
         for why, found in sorted(sites.items(), key=lambda entry: -len(entry[1]))
     ]
     return Table.of(rows, words=["Names"])
+
+
+def absences_by_analysis(each: Sequence[Findings]) -> Table:
+    """Analyses that lacked the same sites for the same reason share a row."""
+    analyses = defaultdict(list)
+    for one in each:
+        for why, _, sites in absences(one).rows:
+            analyses[why, sites].append(one.name)
+    rows = [
+        {"Why": why, "Sites": sites, "Analyses": "all" if len(found) == len(each) else listing(found)}
+        for (why, sites), found in analyses.items()
+    ]
+    return Table.of(rows, words=["Sites", "Analyses"])
 
 
 def withheld(findings: Findings) -> Table:

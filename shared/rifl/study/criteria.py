@@ -25,14 +25,6 @@ class Criterion(Variable):
         low = -float("inf") if self.min is None else self.min
         return low, float("inf") if self.max is None else self.max
 
-    @property
-    def in_words(self) -> str:
-        if self.one_of:
-            return f"{self.column} was {' or '.join(self.one_of)}"
-        ends = {"at least": self.min, "at most": self.max}
-        phrases = (f"{words} {end:g}" for words, end in ends.items() if end is not None)
-        return f"{self.column} was {' and '.join(phrases)}"
-
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if (self.one_of is None) == (self.min is None and self.max is None):

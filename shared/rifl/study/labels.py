@@ -10,6 +10,8 @@ from rifl import limits
 from rifl.schema import Message, Name
 from rifl.study.analysis import Analysis
 from rifl.study.covariates.covariate import Covariate, Factor, Term
+from rifl.study.covariates.spline import Spline
+from rifl.study.criteria import Criterion
 from rifl.study.model import Model
 from rifl.study.variables import Transformed
 from rifl.text import listing
@@ -86,6 +88,22 @@ class Naming:
 
     def level(self, covariate: Covariate, level: str) -> str:
         return self._given(covariate).levels.get(level, level)
+
+    def point(self, spline: Spline, value: float, *, contrast: bool = True) -> str:
+        """Of its curve: "Age 80 years, against 65"."""
+        own = " ".join(filter(None, [self.covariate(spline), f"{value:.15g}", self._unit(spline)]))
+        return f"{own}, against {spline.origin:.15g}" if contrast else own
+
+    def criterion(self, criterion: Criterion) -> str:
+        """As in "Age (years) was at least 18"."""
+        given = self.labels.get(criterion.column, _NONE)
+        name = _with_unit(given.label or criterion.column, given.unit)
+        if criterion.one_of:
+            return f"{name} was {' or '.join(given.levels.get(value, value) for value in criterion.one_of)}"
+        ends = {"at least": criterion.min, "at most": criterion.max}
+        return (
+            f"{name} was {' and '.join(f'{words} {end:g}' for words, end in ends.items() if end is not None)}"
+        )
 
     def term(self, term: Term, *, contrast: bool = True) -> str:
         """What its coefficient compares: "Aspirin, against none", or "Age, per 10 years"."""

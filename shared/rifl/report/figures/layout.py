@@ -61,6 +61,15 @@ class Axis:
             Text((self.start + self.end) / 2, bottom + 33, title, "middle"),
         )
 
+    def draw_up(self, drawing: Drawing, left: float, right: float, title: str) -> None:
+        """For an axis whose `start` is its bottom. Takes 60 pixels to the left of `left`."""
+        ticks = self.ticks(gap=28)
+        drawing.add(
+            Lines([[(left - 4, y), (right, y)] for y, _ in ticks], RULE, 0.6),
+            *(Text(left - 8, y, label, "end", GREY, 11) for y, label in ticks),
+            Text(left - 52, (self.start + self.end) / 2, title, "middle", upright=True),
+        )
+
 
 def round_numbers(low: float, high: float, most: float) -> list[float]:
     least = (high - low) / most

@@ -24,6 +24,8 @@ def nobody(findings: Findings) -> str:
         return ""
     if not findings.only_site:
         return _nobody(site.reason for site in findings.sites if site.status != "ok")
+    if getattr(findings.analyses[0], "description", None) is None and findings.analysis == "description":
+        return "This site gave no description, and its copy holds no other site's."
     if any(target.counts is None or target.counts.contributing for target in findings.targets):
         return ""
     return "No site contributed, so there is no result."

@@ -4,9 +4,10 @@ from datetime import date
 
 from rifl.analyses.kind import Words
 from rifl.analyses.table import words_of
-from rifl.report.reading import headline
+from rifl.report.reading import headline, stated
 from rifl.results.findings import Findings
 from rifl.results.targets import Target
+from rifl.study.covariates.spline import Spline
 from rifl.study.labels import Naming
 from rifl.text import level, listing, plural
 
@@ -34,7 +35,27 @@ def term(findings: Findings, name: str, *, contrast: bool = False) -> str:
 
 
 def title(findings: Findings, target: Target, *, contrast: bool = True) -> str:
+    for spline in splines(findings):
+        if target.name in spline.points and (named := naming(findings)):
+            return named.point(spline, spline.points[target.name], contrast=contrast)
     return term(findings, target.name, contrast=contrast) if target.kind == "coefficient" else target.name
+
+
+def splines(findings: Findings) -> list[Spline]:
+    planned = findings.planned
+    return [c for c in planned.model.covariates if isinstance(c, Spline)] if planned else []
+
+
+def analysis(findings: Findings) -> str:
+    """Its name, or for a subgroup's level, its parent's and the level in the study's words."""
+    planned, named = findings.planned, naming(findings)
+    if not (planned and named and (subgroup := planned.subgroup)):
+        return findings.name
+    return f"{subgroup.of}; {named.covariate(subgroup.by)}: {named.level(subgroup.by, subgroup.category)}"
+
+
+def role(findings: Findings) -> str:
+    return (findings.analyses[0].role or "").replace("_", " ")
 
 
 def briefly(findings: Findings, targets: list[Target], most: int = 8) -> str:
@@ -89,8 +110,11 @@ def day(when: date) -> str:
 
 
 def subtitle(findings: Findings) -> str:
-    several = len(findings.analyses) > 1
-    parts = [f"{len(findings.analyses)} analyses" if several else words(findings).title]
+    count = len(stated(findings))
+    several, levels = count > 1, len(findings.analyses) - count
+    parts = [f"{count} analyses" if several else words(findings).title]
+    if levels:
+        parts[0] += f", and {plural(levels, 'subgroup')}"
     if findings.run and findings.run.label:
         parts.append(f'Re-analysis "{findings.run.label}", with assumptions changed after the study ran')
     if findings.only_site:

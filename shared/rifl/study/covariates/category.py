@@ -11,6 +11,7 @@ from rifl.arrays import Column
 from rifl.study.covariates.covariate import Covariate, Grouping, Type
 from rifl.study.parts import Level, Values, in_any_order, listed, require_distinct
 from rifl.study.variables import Columns, Use, read_groups
+from rifl.text import listing
 
 
 class Category(Grouping):
@@ -35,6 +36,17 @@ class Category(Grouping):
     @property
     def uses(self) -> tuple[Use, ...]:
         return (Use(self.column, as_text=True),)
+
+    @property
+    def coding(self) -> str:
+        merged = [
+            f"{listing(values, 20)} as {level}"
+            for level, values in zip(self.levels, self._values, strict=True)
+            if len(values) > 1
+        ]
+        if self.missing_value:
+            merged.append(f"{listing(listed(self.missing_value), 20)} as unknown")
+        return f"recoded, with {'; '.join(merged)}" if merged else ""
 
     @property
     def definition(self) -> dict[str, Any]:

@@ -44,6 +44,11 @@ class Covariate(Variable):
         """Where its terms mean nothing alone: the targets that stand for them, and their weights."""
         return {}
 
+    @property
+    def coding(self) -> str:
+        """How the study defines it, for a methods paragraph; empty if its name says all."""
+        return ""
+
     @abstractmethod
     def contrast(self, unit: str | None, levels: Mapping[str, str]) -> str:
         """What one of its coefficients compares, given the study's words for its unit and categories."""

@@ -7,7 +7,7 @@ still estimate the rest. They sum to one, and so the largest at the reference is
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from rifl.arrays import Column, Floats
 from rifl.study.covariates.covariate import Covariate
 from rifl.study.parts import Range, Rising
 from rifl.study.variables import Columns, Transformed
+from rifl.text import listing
 
 if TYPE_CHECKING:
     from scipy.interpolate import BSpline
@@ -52,7 +53,7 @@ class Spline(Covariate):
     def origin(self) -> float:
         return self.knots[(len(self.knots) - 1) // 2] if self.reference is None else self.reference
 
-    @property
+    @cached_property
     def points(self) -> dict[str, float]:
         """The curve's targets, by name."""
         values = self.at or _round_values(self.knots[0], self.knots[-1])
@@ -75,6 +76,10 @@ class Spline(Covariate):
         """The points only choose targets, and the reference only which terms there are."""
         return {"knots": self.knots, "range": self.range, "without": self._left_out}
 
+    @property
+    def coding(self) -> str:
+        return f"a natural cubic spline with knots at {listing([f'{knot:.15g}' for knot in self.knots], 20)}"
+
     def contrast(self, unit: str | None, levels: Mapping[str, str]) -> str:
         return "a term of its spline"
 
@@ -84,7 +89,7 @@ class Spline(Covariate):
     def basis(self, values: Column, term: int) -> Column:
         return _evaluated(self.knots, term + (term >= self._left_out), values)
 
-    @property
+    @cached_property
     def _left_out(self) -> int:
         origin = np.array([self.origin])
         return int(np.argmax([_evaluated(self.knots, at, origin) for at in range(len(self.knots))]))
