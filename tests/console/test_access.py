@@ -10,7 +10,7 @@ from tests import harness
 
 ID = "0" * 16
 ROUTES = [
-    (method, route.path.format(study_id=ID, invitation_id=ID, table="targets"))
+    (method, route.path.format(study_id=ID, invitation_id=ID, name="targets.csv"))
     for part in (consortium_pages, results, studies)
     for route in part.router.routes
     for method in route.methods

@@ -107,16 +107,10 @@ def test_a_study_from_sign_in_to_result(chromium, consortium, hospitals, tmp_pat
         assert link("Report").decode() == result.to_html()
         rows = csv.DictReader(link("Sites (CSV)").decode("utf-8-sig").splitlines())
         assert f"'{newcomer}" in {row["site"] for row in rows}
-        page.get_by_text("Download a figure").click()
-        assert (
-            download(page, page.get_by_role("button", name="Download")).decode()
-            == result.plot_forest().to_svg()
-        )
-        page.get_by_role("combobox", name="Figure").select_option("ladder")
-        assert (
-            download(page, page.get_by_role("button", name="Download")).decode()
-            == result.plot_ladder().to_svg()
-        )
+        assert link("Word").startswith(b"PK")
+        page.get_by_text("Download a table or figure").click()
+        assert link("Figure 1 as SVG") == result.file("figure-1.svg")
+        assert link("Table 1 as CSV") == result.file("table-1.csv")
 
         label = f"{HOSTILE[1]} & more"
         consortium.client.reanalyse(study_id, label, alpha=0.1)

@@ -28,6 +28,8 @@ LEAST_ROLE = {
     "GET /v1/studies/{id}/result": "reader",
     "GET /v1/studies/{id}/result.csv": "reader",
     "GET /v1/studies/{id}/report.html": "reader",
+    "GET /v1/studies/{id}/files": "reader",
+    "GET /v1/studies/{id}/files/{name}": "reader",
     "GET /v1/studies/{id}/signed-result": "reader",
     "GET /v1/studies/{id}/bundle": "reader",
     "GET /v1/sites": "reader",
@@ -125,7 +127,7 @@ def test_every_route_against_every_caller(on_sqlite):
         noun = path.removesuffix("/{id}").rpartition("/")[2]
         for caller in CALLERS:
             id = ids[noun]() if noun in ids and "{id}" in path else published.id
-            target = path.format(id=id, study=published.hash)
+            target = path.format(id=id, study=published.hash, name="targets.csv")
             body = bodies.get(noun, lambda _: b"")(sites.get(caller, member)) if method == "POST" else b""
             body = body.encode() if isinstance(body, str) else body
             before = hub.audit_head()

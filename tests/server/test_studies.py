@@ -322,3 +322,12 @@ def test_the_analyst_sees_why_a_site_has_not_answered(hub):
         ("x1", "x0"),
         None,
     )
+
+
+def test_a_results_files_are_listed_and_served(on_sqlite):
+    study = on_sqlite.published_study(on_sqlite.sites(3))
+    result, files = on_sqlite.client.result(study.id), f"/v1/studies/{study.id}/files"
+    assert on_sqlite.call("GET", files).json() == result.files()
+    figure = on_sqlite.call("GET", f"{files}/figure-1.svg")
+    assert (figure.content, figure.headers["content-type"]) == (result.file("figure-1.svg"), "image/svg+xml")
+    assert on_sqlite.call("GET", f"{files}/table-99.csv").status_code == 404

@@ -50,12 +50,14 @@ def _templates() -> "Environment":
     from jinja2 import ChoiceLoader, PackageLoader
 
     from rifl.report.page import templates
+    from rifl.report.wording import attendance
 
     loaders = [PackageLoader(__package__), PackageLoader("rifl.report")]
     environment = templates.overlay(loader=ChoiceLoader(loaders))
     environment.globals = {
         **templates.globals,
         "root": ROOT,
+        "attendance": attendance,
         "reasons": REASONS,
         "relative": relative,
         "listed": listing,

@@ -24,6 +24,7 @@ from rifl.wire.messages import Bundle, Plan
 from rifl_server.service import access, jobs, membership, results, studies
 from rifl_server.service.lifecycle import PUBLISHED
 from rifl_server.web import body_limits
+from rifl_server.web.downloads import FileName, file_of
 from rifl_server.web.long_poll import ANY_CHANGE
 from rifl_server.web.routing import AuthenticatedRoute, Db, json_response, request_body
 
@@ -179,6 +180,20 @@ def report(db: Db, id: StudyId, label: ResultLabel) -> Response:
 
     page = results.opened(db, id, label).to_html()
     return HTMLResponse(page, headers={"content-security-policy": POLICY})
+
+
+@analysts.get("/v1/studies/{id}/files")
+def list_files(db: Db, id: StudyId, label: ResultLabel) -> dict[str, str]:
+    """The name of each of the result's files, and what it holds."""
+    return results.opened(db, id, label).files()
+
+
+@analysts.get(
+    "/v1/studies/{id}/files/{name}", response_class=Response, responses={200: {"content": {"*/*": {}}}}
+)
+def download_file(db: Db, id: StudyId, name: FileName, label: ResultLabel) -> Response:
+    """The report for Word, a table as CSV, a figure as SVG, PDF or PNG, or all of them as ZIP."""
+    return file_of(results.opened(db, id, label), name)
 
 
 @analysts.get("/v1/studies/{id}/signed-result", response_model=api.SignedResult)
