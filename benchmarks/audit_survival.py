@@ -63,6 +63,12 @@ def joins(on, x=1):
     return tables
 
 
+def changes_arm(sample):
+    """Only this patient has a weight other than 1."""
+    marked = changed(replace(sample, weights=np.ones(len(sample.y))), weights=4)
+    return changed(marked, x=0), changed(marked, x=1)
+
+
 class Case(NamedTuple):
     label: str
     change: str
@@ -113,6 +119,7 @@ CASES = [
     risks("About 10 left at risk", "an event on day 179, or none", dies(179), lost=0.92),
     risks("About 10 left at risk", "an event on day 179, or censored then", dies(179, 179), lost=0.92),
     risks("Case weights", "the heaviest patient joins", joins(20), bound="joins", weights=0.6),
+    risks("Weights of 1 for all but one", "that patient's arm", changes_arm, bound="joins"),
     risks("Clusters", "an event on day 5, or none", dies(5), clusters=20),
     risks("Binary outcome", "an event, or none", dies(0), binary=True, competing=0),
     *(
@@ -152,7 +159,7 @@ def area(scores):
 
 
 def audit(case, rng, patients, draws, exact=False):
-    """The areas of the best number and of the best combination, at one hospital. What is withheld counts as 0."""
+    """At one hospital, the areas of the best number and the best combination. What is withheld is 0."""
     tables = case.tables(case.draw(rng, patients))
     answers = [[released(case.studies, table, rng, exact) for _ in range(draws)] for table in tables]
     names = sorted({name for own in answers for answer in own for name in answer})

@@ -115,7 +115,8 @@ def _least_variance(followed: Floats) -> Floats:
 def _follow_up(true: FollowUp, weighted: bool, noise: Noise) -> tuple[list[int], Floats, Floats]:
     """The numbers at risk; and at each time of the grid, the effective number followed, and the pull.
 
-    The stated covariance shows the pull, so it rests only on blurred numbers.
+    The stated covariance shows the pull, so it rests only on blurred numbers. It goes by the whole site's
+    heaviest patient, or it would show their arm.
     """
     size = len(true.at_risk)
     root = COUNT_SD * _root(np.triu(np.ones((size, size))))  # a patient is at risk up to some time
@@ -126,7 +127,7 @@ def _follow_up(true: FollowUp, weighted: bool, noise: Noise) -> tuple[list[int],
         uncensored = uncensored * np.exp(errors / np.maximum(true.at_risk[1:], FEW_AT_RISK))
         if weighted:
             first, second = noise.about("weights").normals(2)
-            effective *= np.exp(COUNT_SD * heaviest**2 * effective * first)
+            effective *= np.exp(COUNT_SD * min(heaviest**2 * effective, 1) * first)
             margin = np.log(NOISE_MARGIN) / 2  # the blur may take this much of the noise, and no more
             heaviest *= np.exp(abs(margin + NOISE_SIZE_BLUR / 2 * second) - margin)
     # One SD of that blur is added back, so that it seldom leaves too little noise.

@@ -34,7 +34,7 @@ class FollowUp(NamedTuple):
     at_risk: Ints  # patients
     uncensored: Floats  # the share of the arm that censoring has spared, whether or not they had an event
     effective_size: float  # Kish's, which is the number of patients if weights are equal
-    heaviest: float  # the largest patient's share of the weight
+    heaviest: float  # the largest weight in any arm, over this arm's total
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ def estimate_risks(sample: Sample, arm: Ints, arms: int, grid: Grid) -> Risks:
     cells, m = _cells(sample, arm, arms), grid.size
     values, cov, moves = np.zeros((arms, m)), np.zeros((arms * m,) * 2), np.zeros((len(cells.time), m))
     ends, follow_up = np.array(grid.ends), []
+    heaviest = 1.0 if sample.weights is None else sample.weights.max()
     for code, (first, stop) in enumerate(pairwise(cells.starts)):
         own, block = slice(first, stop), slice(code * m, (code + 1) * m)
         time, weight = cells.time[own], cells.weight[own]
@@ -85,7 +86,6 @@ def estimate_risks(sample: Sample, arm: Ints, arms: int, grid: Grid) -> Risks:
             continue
         # Y / S, but for one patient more, so that an arm whose events leave nobody at risk is not lost.
         uncensored = (at_risk[at] / at_risk[0] + 1 / counts[0]) / (survival[at] + 1 / counts[0])
-        heaviest = 1.0 if sample.weights is None else sample.weights.max(where=arm == code, initial=0)
         size = at_risk[0] ** 2 / cells.squares[own].sum()
         follow_up.append(FollowUp(counts, np.minimum.accumulate(uncensored), size, heaviest / at_risk[0]))
 

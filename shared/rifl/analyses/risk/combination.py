@@ -66,7 +66,8 @@ def gather(analysis: Analysis, roster: Sequence[str], transcript: Transcript) ->
     weights, excused = np.ones_like(values), np.zeros(values.shape, bool)
     for row, site in enumerate(roster):
         if (summary := given.get(site)) is None:
-            excused[row] = ineligible(site, transcript)
+            # Few events say something of a risk difference, so such a site still counts as missing.
+            excused[row] = ineligible(site, transcript) and transcript[0][site].refusal != "too_few_events"
             continue
         for column, (name, arm, _) in enumerate(targets):
             if (estimate := summary.estimates.get(name)) is None:
