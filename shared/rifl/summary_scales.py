@@ -11,11 +11,13 @@ import numpy as np
 
 from rifl.arrays import Bools, Floats
 from rifl.errors import InputError
+from rifl.models.family import Measure
 
-Stated = Literal["odds ratio", "hazard ratio", "rate ratio", "risk ratio", "ratio", "difference", "estimate"]
+Stated = Measure | Literal["ratio", "estimate"]
 
 RATIOS: dict[str, Stated] = {
     "hr": "hazard ratio",
+    "shr": "subdistribution hazard ratio",
     "or": "odds ratio",
     "rr": "risk ratio",
     "irr": "rate ratio",

@@ -77,6 +77,8 @@ class Words:
     """After the outcome."""
     term_of: Callable[[Analysis, str], str] = lambda _, target: target
     """The term that a target stands for."""
+    aspect: Callable[[Analysis, Naming | None, str], str] | None = None
+    """What a target compares, where a term has several: "risk by 30", or with names "risk of death by 30"."""
     shortfall: str = ""
     """How many sites it takes, if that is not three."""
     assumption: str = ""

@@ -10,7 +10,6 @@ in which only D is simulated, so that few runs are needed. A run with no interva
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -23,9 +22,10 @@ from rifl.inference.guaranteed import PlausibleSets
 from rifl.inference.inputs import Assumption, Evidence
 from rifl.inference.middle import middle
 from rifl.inference.sites import SiteSummaries
+from rifl.models.family import Measure
 from rifl.results.targets import Record, RungName
 
-PlannedMeasure = Literal["odds ratio", "hazard ratio", "rate ratio", "risk ratio", "difference"]
+PlannedMeasure = Measure
 
 POWER = 0.8
 _SITE_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2000, 12, 200  # sites x runs, which the time follows
@@ -128,6 +128,7 @@ def _variance_per_patient(
     information = {
         "odds ratio": event_rate * (1 - event_rate),
         "hazard ratio": event_rate,
+        "subdistribution hazard ratio": event_rate,
         "rate ratio": event_rate,
         "risk ratio": event_rate / (1 - event_rate),
         "difference": 1 / (event_rate * (1 - event_rate)),

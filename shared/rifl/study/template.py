@@ -37,7 +37,7 @@ majority = { undecided = true }
 ##   include = [{ column = "AGE", min = 75 }]
 
 [model]
-family = "cox"                    # or "logistic", "risk_ratio", "poisson", "gaussian"
+family = "cox"                    # or "logistic", "risk_ratio", "poisson", "gaussian", "fine_gray"
 covariates = [
   ## The reference level comes first. A value that is no level stops the site's fit.
   { column = "RXASP", type = "categorical", levels = ["N", "Y"] },

@@ -64,5 +64,6 @@ WORDS = Words(
     "Absolute risks",
     _at_sites,
     term_of=_term,
+    aspect=aspect,
     pooling="Sites' differences were pooled with weights from their arms' sizes and follow-up alone.",
 )

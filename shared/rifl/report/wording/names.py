@@ -35,10 +35,20 @@ def term(findings: Findings, name: str, *, contrast: bool = False) -> str:
 
 
 def title(findings: Findings, target: Target, *, contrast: bool = True) -> str:
+    name, aspect = _compared(findings, target, contrast), _aspect(findings, target, None)
+    return f"{name} ({aspect})" if aspect else name
+
+
+def _compared(findings: Findings, target: Target, contrast: bool = True) -> str:
     for spline in splines(findings):
         if target.name in spline.points and (named := naming(findings)):
             return named.point(spline, spline.points[target.name], contrast=contrast)
     return term(findings, target.name, contrast=contrast) if target.kind == "coefficient" else target.name
+
+
+def _aspect(findings: Findings, target: Target, named: Naming | None) -> str:
+    planned, aspect = findings.planned, words(findings).aspect
+    return aspect(planned, named, target.name) if planned and aspect else ""
 
 
 def splines(findings: Findings) -> list[Spline]:
@@ -75,6 +85,8 @@ def quantity(findings: Findings, target: Target) -> str:
     measure = "squared norm" if target.kind == "squared_norm" else findings.measure
     if (named := naming(findings)) is None:
         return measure
+    if aspect := _aspect(findings, target, named):
+        return f"{measure} in {aspect}"
     link = "in" if measure == "difference" else "for"
     return f"{words(findings).measure or f'{measure} {link}'} {named.outcome}"
 
@@ -84,7 +96,7 @@ def subject(findings: Findings, target: Target) -> str:
     what = f"{quantity(findings, target)} {words(findings).whose}".strip()
     if target.name == _UNNAMED and findings.run is None:
         return capital(what)
-    return f"{title(findings, target)}: {what}"
+    return f"{_compared(findings, target)}: {what}"
 
 
 def interval(findings: Findings, target: Target) -> str:
