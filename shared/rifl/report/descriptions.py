@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from rifl.disclosure.description import count_sd
 from rifl.report.exhibits import Exhibit
-from rifl.report.figures.flow import Step, diagram
+from rifl.report.figures.flow import FlowStep, diagram
 from rifl.report.patients import mean_and_sd
 from rifl.report.scale import NOTHING, count
 from rifl.report.tables import Table
 from rifl.report.wording import names
 from rifl.results.analyses import DescriptionResult
-from rifl.results.description import DescribedColumn, Description, Pooled
+from rifl.results.description import ColumnTotals, DescribedColumn, DescribedPatients
 from rifl.results.findings import Findings
 from rifl.study.analysis import Analysis
 from rifl.study.labels import Naming
@@ -25,7 +25,7 @@ class Described(NamedTuple):
     """One analysis that has a description."""
 
     findings: Findings
-    found: Description
+    found: DescribedPatients
     planned: Analysis
     naming: Naming
 
@@ -41,7 +41,7 @@ class Described(NamedTuple):
         arm = self.planned.arm
         return [self.naming.level(arm, level) for level in self.found.arms] if arm else []
 
-    def cells(self, column: DescribedColumn) -> list[Pooled | None]:
+    def cells(self, column: DescribedColumn) -> list[ColumnTotals | None]:
         return [*(column.arms if self.arms else ()), column.overall]
 
     def noise(self, rows: int = 1) -> float:
@@ -147,18 +147,18 @@ def by_site(findings: Findings) -> Exhibit:
     return Exhibit(f"{what}, by site", Table(headers, rows, frozenset(headers[1:])))
 
 
-def _steps(described: Described) -> tuple[list[Step], list[Step]]:
+def _steps(described: Described) -> tuple[list[FlowStep], list[FlowStep]]:
     found, planned = described.found, described.planned
     causes = [f"Not met: {described.naming.criterion(criterion)}" for criterion in planned.include]
     excluded = list(zip([*causes, "No time at risk"], found.excluded, strict=False))
     unknown = " or ".join(["a criterion"] * bool(planned.include) + ["the arm"] * bool(planned.arm))
     losses = excluded + ([(f"No value for {unknown}", found.unassigned)] if unknown else [])
     included = sum(found.n)
-    steps = [Step("Screened", included + sum(n for _, n in losses), losses)] if losses else []
+    steps = [FlowStep("Screened", included + sum(n for _, n in losses), losses)] if losses else []
     cells = described.cells(found.outcome) if found.outcome else [None] * (len(described.arms) + 1)
     gaps = [[("Outcome unknown", cell.missing)] if cell else [] for cell in cells]
-    arms = [Step(*parts) for parts in zip(described.arms, found.n, gaps, strict=False)]
-    return [*steps, Step("Included", included, [] if arms else gaps[-1])], arms
+    arms = [FlowStep(*parts) for parts in zip(described.arms, found.n, gaps, strict=False)]
+    return [*steps, FlowStep("Included", included, [] if arms else gaps[-1])], arms
 
 
 def _outcome_rows(described: Described, name: str) -> list[list[str]]:
@@ -182,19 +182,19 @@ def _outcome_rows(described: Described, name: str) -> list[list[str]]:
     return rows
 
 
-def _each(cells: Sequence[Pooled | None], show: Callable[..., str], *arguments: int) -> list[str]:
+def _each(cells: Sequence[ColumnTotals | None], show: Callable[..., str], *arguments: int) -> list[str]:
     return [show(cell, *arguments) if cell else "withheld" for cell in cells]
 
 
-def _moments(cell: Pooled) -> str:
+def _moments(cell: ColumnTotals) -> str:
     return "withheld" if cell.mean is None or cell.sd is None else mean_and_sd(cell.mean, cell.sd)
 
 
-def _share(cell: Pooled, level: int) -> str:
+def _share(cell: ColumnTotals, level: int) -> str:
     return f"{cell.counts[level]:,} ({cell.shares[level]:.1%})"
 
 
-def _events(cell: Pooled, level: int) -> str:
+def _events(cell: ColumnTotals, level: int) -> str:
     return f"{cell.counts[level]:,} of {cell.n:,} ({cell.shares[level]:.1%})"
 
 

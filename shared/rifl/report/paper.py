@@ -11,6 +11,7 @@ from rifl.report import (
     methods,
     patients,
     reading,
+    risks,
     subgroups,
     supplement,
     tables,
@@ -74,6 +75,7 @@ class Paper:
     def results(self) -> Iterator[Block]:
         compared = [one for one in self._each if one.targets and not reading.is_control(one)]
         yield Section("Patients at this site" if self.study.only_site else "Patients", list(self._patients()))
+        yield Section("Absolute risks", list(self._risks()))
         yield Section("Effects", list(self._effects(compared)))
         yield Section(
             "Subgroups", [block for one in self._each for block in subgroups.blocks(self.study, one)]
@@ -95,6 +97,11 @@ class Paper:
             table = descriptions.baseline(described)
             yield replace(table, title=f"{table.title} ({described.findings.name})") if listed[1:] else table
         yield from descriptions.outcomes(self._described)
+
+    def _risks(self) -> Iterator[Exhibit]:
+        for one in self._each:
+            for exhibit in risks.exhibits(one):
+                yield replace(exhibit, title=f"{exhibit.title} ({one.name})") if self.several else exhibit
 
     def _effects(self, each: Sequence[Findings]) -> Iterator[Block]:
         if self.several:

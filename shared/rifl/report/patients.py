@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rifl.disclosure.description import count_sd
 from rifl.disclosure.summaries import Baseline
 from rifl.report.drawing import Drawing
-from rifl.report.figures.flow import Step, diagram
+from rifl.report.figures.flow import FlowStep, diagram
 from rifl.report.scale import NOTHING
 from rifl.report.tables import Table
 from rifl.report.wording import names
@@ -49,9 +49,11 @@ def flow_figure(findings: Findings) -> Drawing | None:
         return None
     events = [("Events", totals["events"])] if "events" in totals else []
     steps = [
-        Step("Screened", totals["screened"], [("Excluded", totals["excluded"])]),
-        Step("Eligible", totals["eligible"], [("Lost to missing values", totals["lost to missing values"])]),
-        Step("Analysed", totals["analysed"], events),
+        FlowStep("Screened", totals["screened"], [("Excluded", totals["excluded"])]),
+        FlowStep(
+            "Eligible", totals["eligible"], [("Lost to missing values", totals["lost to missing values"])]
+        ),
+        FlowStep("Analysed", totals["analysed"], events),
     ]
     return diagram(steps[totals["excluded"] == "0" :], [])
 

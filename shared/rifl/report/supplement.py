@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rifl.report import descriptions, patients, reading, tables
+from rifl.report import descriptions, patients, reading, risks, tables
 from rifl.report.exhibits import Block, Exhibit, Prose, Section
 from rifl.report.figures import forest, ladder, scores, sensitivity, shares, votes
 from rifl.report.scale import p_is
@@ -18,16 +18,15 @@ _FOREST_ROWS = 1000  # over all targets, which keeps a large consortium's report
 
 
 def opening(findings: Findings) -> list[Block]:
-    if findings.analysis == "description":
-        sentences = [attendance.nobody(findings) or descriptions.sentence(findings)]
-        found = not attendance.nobody(findings)
-    else:
-        sentences = [*finding.opening(findings), differences.who_stands_apart(findings)]
+    pooled = descriptions.sentence(findings) or risks.opening(findings)
+    if findings.targets or not pooled:
+        first, *rest = finding.opening(findings)
+        sentences = [first, pooled, *rest, differences.who_stands_apart(findings)]
         found = bool(findings.targets and reading.headline(findings.targets[0]))
-    return [
-        Prose(sentences, "finding" if found else "no finding"),
-        Prose(attendance.cautions(findings), "caution"),
-    ]
+    else:
+        sentences, found = [pooled], True
+    cautions = Prose(attendance.cautions(findings), "caution")
+    return [Prose(sentences, "finding" if found else "no finding"), cautions]
 
 
 def all_targets(findings: Findings, extra: Extra | None) -> Iterator[Block]:

@@ -31,7 +31,7 @@ class Version(Record):
     """The fields in which its protocol differs from the version before."""
 
 
-class Estimate(Record):
+class VersionEstimate(Record):
     """On the coefficient scale."""
 
     estimate: float | None = None
@@ -45,7 +45,7 @@ class Compared(Record):
     analysis: str
     target: str
     label: str
-    versions: tuple[Estimate | None, ...]
+    versions: tuple[VersionEstimate | None, ...]
 
 
 class Comparison(Record):
@@ -138,9 +138,9 @@ def _version(result: Findings, before: Findings) -> Version:
     )
 
 
-def _estimate(findings: Findings, target: Target) -> Estimate:
+def _estimate(findings: Findings, target: Target) -> VersionEstimate:
     text = finding.figures(findings, target)
     if (lead := reading.headline(target)) is None:
-        return Estimate(text=text)
+        return VersionEstimate(text=text)
     interval, shows = Interval(lower=lead.lower, upper=lead.upper), reading.shows_an_effect(findings, target)
-    return Estimate(estimate=lead.estimate, interval=interval, shows_effect=shows, text=text)
+    return VersionEstimate(estimate=lead.estimate, interval=interval, shows_effect=shows, text=text)

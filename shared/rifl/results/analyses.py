@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from rifl.models.family import Measure
-from rifl.results.description import Description
+from rifl.results.description import DescribedPatients
 from rifl.results.maximin import MaximinModel
 from rifl.results.risk import Curve
 from rifl.results.sites import SiteReport
@@ -87,9 +87,9 @@ class MaximinResult(AnalysisResult):
 
 class DescriptionResult(AnalysisResult):
     analysis: Literal["description"]
-    description: Description | None = None
+    description: DescribedPatients | None = None
     """Of all the sites together. In a site's copy it is that site's alone."""
-    by_site: dict[Name, Description] = {}
+    by_site: dict[Name, DescribedPatients] = {}
 
     def for_site(self, site: str) -> Self:
         update: dict[str, object] = {"description": self.by_site.get(site), "by_site": {}}

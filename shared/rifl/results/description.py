@@ -3,7 +3,7 @@
 from rifl.results.targets import Record
 
 
-class Pooled(Record):
+class ColumnTotals(Record):
     """One column in one arm, over the sites that reported it."""
 
     sites: int
@@ -23,8 +23,8 @@ class Pooled(Record):
 class DescribedColumn(Record):
     name: str
     levels: tuple[str, ...] = ()
-    arms: tuple[Pooled | None, ...]
-    overall: Pooled | None
+    arms: tuple[ColumnTotals | None, ...]
+    overall: ColumnTotals | None
     standardised_differences: tuple[float | None, ...] = ()
     """Of each later arm from the first. For more than two levels it has no sign."""
 
@@ -37,7 +37,7 @@ class Rate(Record):
     rate: float
 
 
-class Description(Record):
+class DescribedPatients(Record):
     arms: tuple[str, ...]
     """Their levels, the reference first; one empty name if the study has no `arm`."""
     n: tuple[int, ...]

@@ -42,7 +42,7 @@ Arm = Annotated[
     Name | AnyGrouping,
     BeforeValidator(lambda given: (_NAME if isinstance(given, str) else _GROUPING).validate_python(given)),
 ]
-Subgroups = Annotated[tuple[Arm, ...], Field(max_length=limits.SUBGROUPS)]
+Groupings = Annotated[tuple[Arm, ...], Field(max_length=limits.SUBGROUPS)]
 
 
 class NamedAnalysis(Assumptions):
@@ -58,7 +58,7 @@ class NamedAnalysis(Assumptions):
     include: Criteria = ()
     """These apply besides those that it inherits."""
     targets: Targets | None = None
-    subgroups: Subgroups = ()
+    subgroups: Groupings = ()
     resamples: Resamples | None = None
 
 
@@ -75,7 +75,7 @@ class Study(Part):
     """The study's one model, or what its `analyses` inherit."""
     arm: Arm | None = None
     """The groups that descriptions and absolute risks compare: a covariate, or the name of one."""
-    subgroups: Subgroups = ()
+    subgroups: Groupings = ()
     """Likewise. The model is also fitted in each level of each."""
     named: tuple[NamedAnalysis, ...] = Field(default=(), alias="analyses", max_length=limits.ANALYSES)
     include: Criteria = ()

@@ -9,7 +9,7 @@ from rifl.analyses.exchange import expect, require, summaries
 from rifl.analyses.kind import Conclusion, Transcript
 from rifl.disclosure.summaries import ArmSummary, DescriptionSummary, Distribution, Shared, Summary
 from rifl.results.analyses import DescriptionResult
-from rifl.results.description import DescribedColumn, Description, Pooled, Rate
+from rifl.results.description import ColumnTotals, DescribedColumn, DescribedPatients, Rate
 from rifl.study.analysis import Analysis
 from rifl.study.description import outcome_levels
 from rifl.wire.outbound import Reply
@@ -50,7 +50,7 @@ def _arms(analysis: Analysis) -> tuple[str, ...]:
     return analysis.arm.categories if analysis.arm else ("",)
 
 
-def _description(analysis: Analysis, replies: Sequence[Reply]) -> Description:
+def _description(analysis: Analysis, replies: Sequence[Reply]) -> DescribedPatients:
     given, model = [expect(reply.summary, DescriptionSummary) for reply in replies], analysis.model
     arms: list[Sequence[ArmSummary]] = list(zip(*(summary.arms for summary in given), strict=True))
     columns = (
@@ -59,7 +59,7 @@ def _description(analysis: Analysis, replies: Sequence[Reply]) -> Description:
     )
     outcomes = [[(own.n, own.outcome) for own in arm] for arm in arms]
     rates = tuple(map(_rate, (*arms, [own for arm in arms for own in arm])))
-    return Description(
+    return DescribedPatients(
         arms=_arms(analysis),
         n=_not_below_zero([sum(own.n for own in arm) for arm in arms]),
         excluded=_not_below_zero([*map(sum, zip(*(summary.excluded for summary in given), strict=True))]),
@@ -89,20 +89,20 @@ def _column(name: str, levels: tuple[str, ...], arms: Sequence[Entries]) -> Desc
     )
 
 
-def _sum_of(arms: Sequence[Pooled]) -> dict[str, object]:
+def _sum_of(arms: Sequence[ColumnTotals]) -> dict[str, object]:
     """So that a row adds up, even where noise took an arm's count below zero."""
     counts = tuple(map(sum, zip(*(arm.counts for arm in arms), strict=True)))
     return {"n": sum(arm.n for arm in arms), "missing": sum(arm.missing for arm in arms), "counts": counts}
 
 
-def _pooled(entries: Entries) -> Pooled | None:
+def _pooled(entries: Entries) -> ColumnTotals | None:
     given = [(n, column) for n, column in entries if column]
     if not given:
         return None
     missing = sum(column.missing for _, column in given)
     by_level = [*map(sum, zip(*(column.counts for _, column in given), strict=True))]
     *counts, missing = _not_below_zero([*(by_level or [sum(n for n, _ in given) - missing]), missing])
-    pooled = Pooled(
+    pooled = ColumnTotals(
         sites=len(given), n=sum(counts), missing=missing, counts=tuple(counts) if by_level else ()
     )
     measured = [(max(n - c.missing, 1), c.mean, c.variance) for n, c in given if c.mean is not None]
@@ -124,7 +124,7 @@ def _not_below_zero(counts: Sequence[int]) -> tuple[int, ...]:
     return tuple(int(count) for count in np.diff(np.cumsum(scaled).round(), prepend=0))
 
 
-def _standardised(first: Pooled, other: Pooled) -> float | None:
+def _standardised(first: ColumnTotals, other: ColumnTotals) -> float | None:
     """The difference over the root of the arms' mean variance; for more than two levels, Mahalanobis's."""
     if not first.counts:
         if first.mean is None or other.mean is None:

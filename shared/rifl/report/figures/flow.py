@@ -11,14 +11,14 @@ _LINE, _GAP, _MIDDLE, _HALF = 17, 14, 170, 130
 _MOST_ABREAST = 4
 
 
-class Step(NamedTuple):
+class FlowStep(NamedTuple):
     name: str
     patients: int | str
     losses: Sequence[tuple[str, int | str]] = ()
     """Between this step and the next. The last step, and an arm, hold theirs in their own box."""
 
 
-def diagram(steps: Sequence[Step], arms: Sequence[Step]) -> Drawing:
+def diagram(steps: Sequence[FlowStep], arms: Sequence[FlowStep]) -> Drawing:
     drawing, top = Drawing("Patient flow", 0), 6.0
     *earlier, last = steps
     if len(arms) > _MOST_ABREAST:
@@ -42,7 +42,7 @@ def diagram(steps: Sequence[Step], arms: Sequence[Step]) -> Drawing:
     return drawing
 
 
-def _box(drawing: Drawing, left: float, right: float, top: float, step: Step) -> float:
+def _box(drawing: Drawing, left: float, right: float, top: float, step: FlowStep) -> float:
     return _lines(drawing, left, right, top, [(step.name, step.patients), *step.losses], PALE_BLUE)
 
 

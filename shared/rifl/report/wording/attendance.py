@@ -24,8 +24,9 @@ def nobody(findings: Findings) -> str:
         return ""
     if not findings.only_site:
         return _nobody(site.reason for site in findings.sites if site.status != "ok")
-    if getattr(findings.analyses[0], "description", None) is None and findings.analysis == "description":
-        return "This site gave no description, and its copy holds no other site's."
+    if findings.analysis in ("description", "risk") and not findings.targets:
+        has_curves = getattr(findings.analyses[0], "curves", ())
+        return "" if has_curves else "This site declined, and its copy holds nothing of the other sites."
     if any(target.counts is None or target.counts.contributing for target in findings.targets):
         return ""
     return "No site contributed, so there is no result."
