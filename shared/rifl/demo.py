@@ -51,7 +51,7 @@ DEPARTURES = {  # three hospitals, the largest among them, have effects of their
 class Demonstration:
     study: Study
     tables: Mapping[str, SimulatedTable]
-    truth: Mapping[str, float]
+    truth: Mapping[str, float] | Mapping[tuple[str, str], float]  # by target, or by analysis and target
 
     def write(self, folder: Path) -> dict[str, Path]:
         """Save study.json and sites/NAME.csv, as `rifl rehearse` takes them."""
@@ -59,13 +59,17 @@ class Demonstration:
         (folder / "study.json").write_text(self.study.model_dump_json(indent=2, exclude_unset=True), "utf-8")
         files = {name: folder / "sites" / f"{name}.csv" for name in self.tables}
         for name, table in self.tables.items():
-            pl.DataFrame(dict(table)).write_csv(files[name], float_precision=5)
+            pl.DataFrame(dict(table), nan_to_null=True).write_csv(files[name], float_precision=5)
         return files
 
 
 def demonstration(analysis: str, seed: int) -> Demonstration:
     if analysis == "regression":
         return _covid(seed)
+    if analysis == "trial":
+        from rifl.simulation import stroke_trial
+
+        return Demonstration(stroke_trial.protocol(seed), stroke_trial.hospitals(seed), stroke_trial.TRUTH)
     from rifl.simulation.extended import consortium
 
     return Demonstration(*consortium(analysis, seed))
