@@ -7,10 +7,14 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def listing(names: Sequence[str], most: int = 8) -> str:
+def listing(names: Sequence[str], most: int = 8, *, last: str = "and") -> str:
     if len(names) > most + 1:
         return f"{', '.join(names[:most])} and {len(names) - most} more"
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def either(names: Sequence[str]) -> str:
+    return listing(names, len(names), last="or")
 
 
 def level(alpha: float) -> str:

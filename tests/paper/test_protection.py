@@ -100,6 +100,18 @@ def test_where_a_protocol_has_a_description_no_other_analysis_describes_again():
     assert len(replies) == 5 and all(d.reply.summary and not d.reply.baseline for d in replies)
 
 
+def test_analyses_of_the_same_patients_and_covariates_share_one_baseline():
+    model = {"family": "cox", "outcome": DIED, "covariates": [ARM, {"column": "age"}]}
+    own = [
+        {},
+        {"model": {"covariates": [ARM]}},
+        {"role": "primary"},
+        {"include": [{"column": "age", "min": 50}]},
+    ]
+    study = study_of(model=model, analyses=[{"name": str(at), **fields} for at, fields in enumerate(own)])
+    assert [bool(draft.reply.baseline) for draft in drafts(study, hospital())] == [True, False, True, True]
+
+
 def test_a_site_s_copy_describes_that_site_alone():
     result = run(described(), {site: hospital(at, 100 * at) for at, site in enumerate("ABC", start=1)})
     copy = result.for_site("A")

@@ -124,7 +124,7 @@ def outcomes(each: Sequence[Described]) -> list[Exhibit]:
         name = names.capital(described.naming.outcome) + (f" ({described.findings.name})" if repeated else "")
         tables.setdefault((*described.arms, "All"), []).extend(_outcome_rows(described, name))
     note = "All sites are taken as one, with no adjustment."
-    if any(described.found.rates for described in each):
+    if any(described.found.rates and not described.naming.time_unit for described in each):
         note += " Person-time is in the unit of the sites' follow-up times."
     return [
         Exhibit("Outcomes by arm" if len(groups) > 1 else "Outcomes", table, note)
@@ -173,10 +173,13 @@ def _outcome_rows(described: Described, name: str) -> list[list[str]]:
     rates = described.found.rates[-len(cells) :]
     if rates and (overall := rates[-1]) and overall.rate:
         per = 10 ** max(math.ceil(-math.log10(overall.rate)), 0)
+        time = f"person-{unit}" if (unit := described.naming.time_unit) else "person-time"
         parts = {
             f"{name}: events": [count(rate.events if rate else None) for rate in rates],
-            f"{name}: person-time": [_rounded(rate.person_time) if rate else NOTHING for rate in rates],
-            f"{name}: rate per {per:,}": [f"{rate.rate * per:.2f}" if rate else NOTHING for rate in rates],
+            f"{name}: {time}": [_rounded(rate.person_time) if rate else NOTHING for rate in rates],
+            f"{name}: rate per {per:,} {time}": [
+                f"{rate.rate * per:.2f}" if rate else NOTHING for rate in rates
+            ],
         }
         rows += [[label, *values] for label, values in parts.items()][bool(outcome.levels) :]
     return rows

@@ -28,11 +28,12 @@ def main_targets(findings: Findings) -> list[Target]:
 
 def row(findings: Findings, target: Target, extra: Extra | None = None) -> dict[str, str]:
     scale, pooled = Scale.of(findings, target), target.comparator("fixed") or target.pool
+    majority = finding.majority(target)
     gave = {site.name for site in target.sites if site.status == "contributed"}
     patients = sum(site.n or 0 for site in findings.sites if site.name in gave and not findings.only_site)
     return tables.extras(findings, target, extra) | {
         f"Estimate ({level(findings.alpha)})": finding.figures(findings, target),
-        "Majority": finding.majority(target) or NOTHING,
+        "Majority": NOTHING if majority in ("", "clear") else majority,
         "Pooled": scale.estimate(pooled.estimate, pooled) if pooled else NOTHING,
         "Sites": count(target.counts.contributing if target.counts else None),
         "Patients": count(patients or None),
@@ -40,10 +41,15 @@ def row(findings: Findings, target: Target, extra: Extra | None = None) -> dict[
 
 
 def table(title: str, each: Sequence[Findings], extra: Extra | None) -> Exhibit:
+    pairs = [(one, target) for one in each for target in main_targets(one)]
+    effects = [names.subject(*pair) for pair in pairs]
+    compared = {names.compared(*pair) for pair in pairs}
+    if len(compared) == 1:  # it is then said once
+        title = f"{title}: {(shared := compared.pop())}"
+        effects = [names.capital(effect.removeprefix(f"{shared}: ")) for effect in effects]
     rows = [
-        {"Analysis": _name(one), "Effect": names.subject(one, target), **row(one, target, extra)}
-        for one in each
-        for target in main_targets(one)
+        {"Analysis": _name(one), "Effect": effect, **row(one, target, extra)}
+        for (one, target), effect in zip(pairs, effects, strict=True)
     ]
     found = Table.of(rows, words=["Effect"])
     return Exhibit(title, found, _NOTE if "Pooled" in found.headers else "")

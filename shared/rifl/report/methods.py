@@ -18,7 +18,7 @@ def paragraph(findings: Findings) -> str:
     software = _software(findings)
     if nobody := attendance.nobody(findings):
         return f"{nobody} {software}"
-    return " ".join([*_design(findings), *_analysis(findings), *_combination(findings), software])
+    return " ".join([*_design(findings), *_analysis(findings, {}), *_combination(findings), software])
 
 
 def paragraphs(study: Findings) -> list[str]:
@@ -28,12 +28,12 @@ def paragraphs(study: Findings) -> list[str]:
     if len(each) == 1 or not ran:
         return [paragraph(each[0])]
     design = _common([_design(one) for one in ran])
-    combination = _common([_combination(one) for one in ran if one.targets])
-    own = []
+    combination = _common([_combination(one, "each effect") for one in ran if one.targets])
+    own, first_given = [], dict[str, str]()
     for one in each:
         sentences = [attendance.nobody(one)]
         if one in ran:
-            sentences = [*_design(one), *_analysis(one), *_combination(one)]
+            sentences = [*_design(one), *_analysis(one, first_given), *_combination(one, "each effect")]
         heading = f"{one.name} ({role})" if (role := names.role(one)) else one.name
         own.append(" ".join([f"{heading}.", *(s for s in sentences if s not in (*design, *combination))]))
     number = "We made no allowance for the number of analyses."
@@ -91,34 +91,45 @@ def _design(findings: Findings) -> list[str]:
     return [*filter(None, sentences)]
 
 
-def _analysis(findings: Findings) -> list[str]:
+def _analysis(findings: Findings, first_given: dict[str, str]) -> list[str]:
+    """`first_given` holds each definition that has been given, and the analysis that gave it."""
     analysis, naming = findings.planned, names.naming(findings)
     if analysis is None or naming is None:
         return []
+
+    def once(what: str, definition: str) -> str:
+        first = first_given.setdefault(definition, analysis.name)
+        return definition if first == analysis.name or not definition else f'{what} as in "{first}".'
+
     model, result = analysis.model, findings.analyses[0]
-    sentences = []
-    if coding := model.outcome.coding:
-        sentences.append(f"The outcome, {naming.outcome}, was defined as {coding}.")
+    coding = model.outcome.coding and f"The outcome, {naming.outcome}, was defined as {model.outcome.coding}."
+    sentences = [once("The outcome was", coding)]
     if analysis.kind != "description" and getattr(model, "missing", "drop") == "drop":
         sentences.append("Patients with a missing value in the model were left out.")
-    sentences.append(names.words(findings).at_sites(analysis, naming))
-    for covariate in model.covariates:
-        if covariate.coding and (analysis.kind != "description" or covariate.categories):
-            sentences.append(f"{names.capital(naming.covariate(covariate))} was {covariate.coding}.")
+    codings = (
+        f"{names.capital(naming.covariate(covariate))} was {covariate.coding}."
+        for covariate in model.covariates
+        if covariate.coding and (analysis.kind != "description" or covariate.categories)
+    )
+    sentences += [names.words(findings).at_sites(analysis, naming), once("Coding was", " ".join(codings))]
     if divisions := [naming.covariate(by) for by in subgroups.divisions(findings).values()]:
         sentences.append(
-            f"It was repeated within each level of {listing(divisions, 20)}. Levels were compared within "
-            "sites, by a Wald test of interaction that pools all sites, and by robust intervals for their "
-            "differences."
+            f"We repeated the analysis within each level of {listing(divisions, 20)}. Levels were compared "
+            "within sites, by a Wald test of interaction that pools all sites, and by robust intervals for "
+            "their differences."
         )
     if result.role == "negative_control":
         sentences.append("No effect was expected, so that any would point to bias.")
     return [*filter(None, sentences)]
 
 
-def _combination(findings: Findings) -> list[str]:
+def _combination(findings: Findings, effects: str = "") -> list[str]:
     planned, own = findings.planned, names.words(findings).methods
-    return [*filter(None, own(planned, findings.analyses[0]) if own and planned else _inference(findings))]
+    return [
+        *filter(
+            None, own(planned, findings.analyses[0]) if own and planned else _inference(findings, effects)
+        )
+    ]
 
 
 def _noise(findings: Findings) -> str:
@@ -141,8 +152,8 @@ def _noise(findings: Findings) -> str:
     return sentence
 
 
-def _inference(findings: Findings) -> list[str]:
-    sentences = [*_majority(findings), *_headline(findings)]
+def _inference(findings: Findings, effects: str) -> list[str]:
+    sentences = [*_majority(findings, effects), *_headline(findings)]
     if any(target.pool for target in findings.targets):
         sentences.append(
             "Where fewer than three sites contributed, we give their inverse-variance pool, "
@@ -155,14 +166,16 @@ def _inference(findings: Findings) -> list[str]:
     return sentences
 
 
-def _majority(findings: Findings) -> list[str]:
+def _majority(findings: Findings, effects: str) -> list[str]:
     counted = [(t, t.counts) for t in findings.targets if t.counts and t.counts.contributing >= 3]
     if not counted:
         return []
     (first, counts), when = counted[0], ""
     if findings.run:
         when = ", in a re-analysis after the study," if findings.run.label else " in advance"
-    shared = assumptions.agreed_on(findings, "each target" if len(findings.targets) > 1 else "the effect")
+    shared = assumptions.agreed_on(
+        findings, effects or ("each target" if findings.targets[1:] else "the effect")
+    )
     assumed = f"We assumed{when} that {assumptions.majority(findings, counts)} agree on {shared}"
     if len({target.counts for target in findings.targets}) > 1:
         assumed += f" (the count is for {names.briefly(findings, [first])}; it varies by target)"

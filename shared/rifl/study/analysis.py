@@ -1,6 +1,6 @@
 """One analysis of a study, with all that it inherits filled in."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -94,3 +94,20 @@ class Analysis(Question):
     def _suits_its_kind(self) -> Self:
         self.options.require(self)
         return self
+
+
+def described_once(analyses: Sequence[Analysis]) -> Iterator[Analysis]:
+    """Each Table 1 is another look at the same patients, so none is asked for that another analysis gives."""
+    has_description = any(analysis.kind == "description" for analysis in analyses)
+    earlier: list[Analysis] = []
+    for analysis in analyses:
+        repeats = analysis.role != "primary" and any(
+            other.include == analysis.include
+            and all(covariate in other.model.covariates for covariate in analysis.model.covariates)
+            for other in earlier
+        )
+        if has_description or repeats:
+            yield analysis.model_copy(update={"has_baseline": False})
+        else:
+            earlier += [] if analysis.role == "negative_control" else [analysis]
+            yield analysis

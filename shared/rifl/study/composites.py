@@ -24,6 +24,7 @@ from rifl.study.outcomes import (
 )
 from rifl.study.parts import require_distinct
 from rifl.study.variables import Columns, Use
+from rifl.text import listing
 
 
 class _Composite(Outcome):
@@ -54,7 +55,9 @@ class _Composite(Outcome):
 
     @property
     def _codings(self) -> str:
-        return ", ".join(f"({part.coding})" if part.coding else part.column for part in self.any_of)
+        return listing(
+            [f"({part.coding})" if part.coding else part.column for part in self.any_of], limits.COMPONENTS
+        )
 
     @property
     def _parts(self) -> Sequence[Any]:
@@ -94,6 +97,10 @@ class FirstEvent(Timed, _Composite):
     @property
     def competes(self) -> bool:
         return any(part.competes for part in self.any_of)
+
+    @property
+    def clock(self) -> str | None:
+        return self.any_of[0].time
 
     @property
     def coding(self) -> str:

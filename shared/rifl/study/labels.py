@@ -13,8 +13,9 @@ from rifl.study.covariates.covariate import Covariate, Factor, Term
 from rifl.study.covariates.spline import Spline
 from rifl.study.criteria import Criterion
 from rifl.study.model import Model
+from rifl.study.outcomes import Timed
 from rifl.study.variables import Transformed
-from rifl.text import listing
+from rifl.text import either, listing
 
 
 class Label(Message):
@@ -43,6 +44,8 @@ def require_used(labels: Mapping[str, Label], analyses: Sequence[Analysis]) -> N
         for covariate in filter(None, (*analysis.model.covariates, *groups)):
             for key in (covariate.label, covariate.column):
                 levels.setdefault(key, set()).update(covariate.categories)
+        if isinstance(outcome := analysis.model.outcome, Timed) and outcome.clock:
+            levels.setdefault(outcome.clock, set())
         for criterion in analysis.include:
             levels.setdefault(criterion.column, set()).update(criterion.one_of or ())
     for key, label in labels.items():
@@ -67,6 +70,13 @@ class Naming:
         column = self.model.outcome.label
         given = self.labels.get(column, _NONE)
         return _with_unit(given.label or column, given.unit)
+
+    @property
+    def time_unit(self) -> str | None:
+        """Of follow-up, if it is known."""
+        if not isinstance(outcome := self.model.outcome, Timed):
+            return None
+        return self.labels.get(outcome.clock, _NONE).unit if outcome.clock else "days"
 
     @property
     def covariates(self) -> str:
@@ -99,7 +109,7 @@ class Naming:
         given = self.labels.get(criterion.column, _NONE)
         name = _with_unit(given.label or criterion.column, given.unit)
         if criterion.one_of:
-            return f"{name} was {' or '.join(given.levels.get(value, value) for value in criterion.one_of)}"
+            return f"{name} was {either([given.levels.get(value, value) for value in criterion.one_of])}"
         ends = {"at least": criterion.min, "at most": criterion.max}
         return (
             f"{name} was {' and '.join(f'{words} {end:g}' for words, end in ends.items() if end is not None)}"

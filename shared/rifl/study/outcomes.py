@@ -11,6 +11,7 @@ from rifl.arrays import Bools, Column, Floats
 from rifl.schema import Name
 from rifl.study.parts import Part, Range, Values, in_any_order, listed, require_distinct
 from rifl.study.variables import LARGEST, Columns, Use, Variable, read_groups
+from rifl.text import either
 
 EVENT, COMPETING = 1, 2  # a row's status; 0 is no event, and a negative one is a gap
 
@@ -131,14 +132,14 @@ class Binary(_OneColumn):
 
     @property
     def categories(self) -> tuple[str, ...]:
-        return tuple(" or ".join(values) for values in self._statuses[:2])
+        return tuple(either(values) for values in self._statuses[:2])
 
     @property
     def coding(self) -> str:
         if (self.event_value, self.non_event_value, self.missing_value) == ("1", "0", ()):
             return ""
         none, event = self.categories
-        unknown = f"; {' or '.join(listed(self.missing_value))} was unknown" if self.missing_value else ""
+        unknown = f"; {either(listed(self.missing_value))} was unknown" if self.missing_value else ""
         return f"{self.column} {event}, against {none}{unknown}"
 
     @property
@@ -186,6 +187,11 @@ class Timed(Outcome):
     def competes(self) -> bool:
         """Whether another event can prevent it."""
 
+    @property
+    @abstractmethod
+    def clock(self) -> str | None:
+        """The column whose unit its times are in; None if they are days between dates."""
+
     @abstractmethod
     def follow_up(self, columns: Columns) -> tuple[Column, Floats]:
         """Each row's status, and its time."""
@@ -229,11 +235,15 @@ class TimeToEvent(Timed, Binary):
         return bool(self.competing_value)
 
     @property
+    def clock(self) -> str | None:
+        return self.time
+
+    @property
     def coding(self) -> str:
         if not self.competes:
             return super().coding
         own = super().coding or f"{self.column} 1, against 0"
-        return f"{own}; {' or '.join(listed(self.competing_value))} was a competing event"
+        return f"{own}; {either(listed(self.competing_value))} was a competing event"
 
     @property
     def uses(self) -> tuple[Use, ...]:

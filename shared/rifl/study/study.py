@@ -20,7 +20,7 @@ from pydantic import (
 from rifl import limits
 from rifl.errors import InputError
 from rifl.schema import Digest, Name, describe
-from rifl.study.analysis import Analysis, Purpose
+from rifl.study.analysis import Analysis, Purpose, described_once
 from rifl.study.assumptions import AgreeOn, Alpha, Assumptions, Majority, Resamples
 from rifl.study.covariates import AnyGrouping
 from rifl.study.covariates.covariate import Grouping
@@ -129,7 +129,6 @@ class Study(Part):
 
         A study of one model is one analysis, under the study's name."""
         listed = self.named or [NamedAnalysis(name=self.name, subgroups=self.subgroups)]
-        described = any((own.analysis or self.analysis).kind == "description" for own in listed)
         fields: dict[str | None, dict[str, Any]] = {None: self._inheritance()}
         resolved: list[Analysis] = []
         levels: list[Analysis] = []
@@ -138,14 +137,14 @@ class Study(Part):
                 if own.like not in fields:
                     raise ValueError(f"like: {own.like!r} is not the name of an earlier analysis")
                 fields[own.name] = _restated(fields[own.like], own)
-                resolved.append(self._resolved(own, fields[own.name], has_baseline=not described))
+                resolved.append(self._resolved(own, fields[own.name]))
                 subgroups = [self._grouping("subgroups", by, fields[own.name]) for by in own.subgroups]
                 if len(listed) + len(levels) + sum(len(by.categories) for by in subgroups) > limits.ANALYSES:
                     raise ValueError(
                         f"subgroups: their levels make over {limits.ANALYSES} analyses; list fewer"
                     )
                 levels += levels_of(resolved[-1], subgroups)
-        return (*resolved, *levels)
+        return (*described_once(resolved), *levels)
 
     @property
     def schedule(self) -> tuple[Role, ...]:
@@ -199,14 +198,14 @@ class Study(Part):
         fields = {name: getattr(self, name) for name in (*_INHERITED, "include")}
         return fields | {"options": self.analysis, "model": self.model or Model()}
 
-    def _resolved(self, own: NamedAnalysis, fields: dict[str, Any], *, has_baseline: bool) -> Analysis:
+    def _resolved(self, own: NamedAnalysis, fields: dict[str, Any]) -> Analysis:
         options, arm = fields["options"], fields["arm"] and self._grouping("arm", fields["arm"], fields)
         if not options.TAKES_TARGETS:
             if own.targets or (self.targets and not self.named):
                 raise ValueError(f"remove `targets`: a {options.kind} analysis has its own")
             agree_on = fields["agree_on"] if isinstance(fields["agree_on"], str) else "target"
             fields = fields | {"targets": None, "agree_on": agree_on}
-        stated = {"name": own.name, "role": own.role, "arm": arm, "has_baseline": has_baseline}
+        stated = {"name": own.name, "role": own.role, "arm": arm}
         analysis = Analysis.model_validate(
             fields | stated | {"model": options.model_of(fields["model"], arm)}
         )

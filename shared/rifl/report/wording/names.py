@@ -35,11 +35,11 @@ def term(findings: Findings, name: str, *, contrast: bool = False) -> str:
 
 
 def title(findings: Findings, target: Target, *, contrast: bool = True) -> str:
-    name, aspect = _compared(findings, target, contrast), _aspect(findings, target, None)
+    name, aspect = compared(findings, target, contrast), _aspect(findings, target, None)
     return f"{name} ({aspect})" if aspect else name
 
 
-def _compared(findings: Findings, target: Target, contrast: bool = True) -> str:
+def compared(findings: Findings, target: Target, contrast: bool = True) -> str:
     for spline in splines(findings):
         if target.name in spline.points and (named := naming(findings)):
             return named.point(spline, spline.points[target.name], contrast=contrast)
@@ -96,7 +96,7 @@ def subject(findings: Findings, target: Target) -> str:
     what = f"{quantity(findings, target)} {words(findings).whose}".strip()
     if target.name == _UNNAMED and findings.run is None:
         return capital(what)
-    return f"{_compared(findings, target)}: {what}"
+    return f"{compared(findings, target)}: {what}"
 
 
 def interval(findings: Findings, target: Target) -> str:
