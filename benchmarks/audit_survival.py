@@ -174,6 +174,15 @@ def audit(case, rng, patients, draws, exact=False):
     return area(test[..., best] * gap[best]), area(test @ direction)
 
 
+def growth(case, rng, patients, draws=50):
+    """Of the first target's standard error, in the median answer."""
+    table, found = case.tables(case.draw(rng, patients))[0], []
+    for exact in True, *[False] * draws:
+        answer = {name: value for (at, name), value in released(case.studies[:1], table, rng, exact).items()}
+        found.append(answer.get("estimates.arm=1: risk.se") or answer.get("cov[0][0]", np.nan) ** 0.5)
+    return np.nanmedian(found[1:]) / found[0] - 1
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
@@ -182,13 +191,15 @@ def main():
     parser.add_argument("--draws", type=int, default=600)
     options = parser.parse_args()
     rng, failures = np.random.default_rng(options.seed), 0
-    print("| Released | The two tables | Best number | All together | Met |\n|---|---|---|---|---|")
+    print("| Released | The two tables | Best number | All together | SE grows | Met |\n" + "|---" * 6 + "|")
     for case in CASES:
         found = [audit(case, rng, options.patients, options.draws) for _ in range(options.hospitals)]
         single, joint = np.mean(found, axis=0)
         failures += not (met := single <= MOST_AUC[case.bound])
         verdict = "yes" if met else "**no**"
-        print(f"| {case.label} | {case.change} | {single:.2f} | {joint:.2f} | {verdict} |", flush=True)
+        grown = np.nanmedian([growth(case, rng, options.patients) for _ in range(options.hospitals)])
+        figures = f"{single:.2f} | {joint:.2f} | {grown:.0%}"
+        print(f"| {case.label} | {case.change} | {figures} | {verdict} |", flush=True)
     return failures > 0
 
 

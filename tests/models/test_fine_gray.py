@@ -10,7 +10,8 @@ from rifl.errors import FitError
 from rifl.models.families import FAMILIES
 from rifl.models.fine_gray import FineGrayLikelihood
 from rifl.simulation.hospital import SimulatedPopulation
-from tests.models.reference import PATIENTS, R, codes, sample
+from tests.models.reference import HERE, PATIENTS, R, codes, sample
+from tests.paper.offline import drafts, study_of
 
 fit = FAMILIES["fine_gray"].fit
 WEIGHTS = PATIENTS["weight"].copy()
@@ -88,3 +89,13 @@ def test_the_default_covers_at_a_small_site_and_its_hazards_test_holds_its_level
 def test_delayed_entry_is_refused():
     with pytest.raises(FitError, match="cannot take delayed entry"):
         fit(sample(entry=np.zeros(300)))
+
+
+def test_a_study_file_gives_crrs_answer():
+    outcome = {"column": "status", "time": "day", "competing_value": "2"}
+    covariates = [{"column": "arm", "levels": ["0", "1"]}, {"column": "age"}, {"column": "score"}]
+    model = {"family": "fine_gray", "outcome": outcome, "covariates": covariates}
+    study = study_of(model=model | {"estimator": "ml", "variance": "sandwich"})
+    (draft,) = drafts(study, HERE / "survival.csv", exact=True)
+    assert_allclose(draft.reply.summary.coef, R["fine_gray"]["day"]["coef"], rtol=1e-6)
+    assert_allclose(draft.reply.summary.cov, R["fine_gray"]["day"]["cov"], rtol=1e-5)

@@ -54,7 +54,7 @@ def test_a_rows_influence_is_what_its_weight_does(unit):
     moves = np.array([estimate_risks(each, ARM, 2, GRID).values - risks.values for each in heavier]) / 1e-6
     assert_allclose(risks.influence(), moves, atol=1e-6)
     by_ward = np.eye(30)[whole.cluster].T @ moves
-    assert_allclose(risks.cov, by_ward.T @ by_ward * 30 / 28, atol=1e-5)
+    assert_allclose(risks.cov, by_ward.T @ by_ward * (30 / 28) ** 2, atol=1e-5)
 
 
 def test_a_binary_outcome_gives_proportions_and_an_empty_arm_zeros():

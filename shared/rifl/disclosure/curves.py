@@ -1,15 +1,15 @@
 """Noise for an arm's curve: its risks on the grid, its time lost, their variances and its numbers at risk.
 
-A patient moves all of a curve's later points together. With a column of A for each way in which they can, the
-noise has the covariance (AA')^(1/2), scaled so that no two columns lie over one standard deviation apart: a
-matrix mechanism (Li, Miklau, Hay, McGregor and Rastogi, VLDB Journal 24, 2015). So the whole curve tells no
-more than one noisy count, however fine its grid, while the noise on a point grows only as the log of their
-number.
+A patient moves all of a curve's later points together. So the noise is correlated along the curve, and about
+the least under which no change in one patient moves the whole curve by over a standard deviation: a matrix
+mechanism (Li, Miklau, Hay, McGregor and Rastogi, VLDB Journal 24, 2015). The curve then tells no more than
+one noisy count, however fine its grid, while the noise on a point grows only as the log of their number.
 
 The noise's size never depends on the events. It follows the pull of one patient, which is their share of
 the arm's weight over the share that censoring has spared, and so grows where few are left.
 """
 
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,8 @@ from rifl.models.grid import Grid
 from rifl.models.risks import FollowUp, Risks
 
 FLOOR_EVENTS = 2  # as Agresti and Coull add to a proportion (American Statistician 52, 1998)
+TARGET_IMPORTANCE = 2  # in shaping the noise, an error at the horizon counts this many times
+SHAPE_STEPS = 20
 FEW_AT_RISK = 8  # with fewer, follow-up is blurred as it is for this many
 
 
@@ -72,21 +74,21 @@ def protect_arm(risks: Risks, arm: int, grid: Grid, noise: Noise) -> NoisyArm:
     own, times = slice(arm * grid.size, (arm + 1) * grid.size), len(grid.times)
     noise = noise.about("arm", arm)
     at_risk, followed, pull = _follow_up(risks.arms[arm], risks.weighted, noise)
-    # The time lost is a sum over events up to the horizon, each of which counts at most the horizon.
-    at = np.append(np.arange(times), grid.at_horizon)[: grid.size]
-    units = np.append(np.ones(times), grid.horizon or 1)[: grid.size]
-    pull, shape = pull[at] * units, _Shape(grid)
+    at = np.append(np.arange(times), grid.at_horizon)[: grid.size]  # each estimate's last interval
+    units, shape = np.append(np.ones(times), grid.horizon or 1)[: grid.size], _shape(grid)
 
-    root = np.sqrt(NOISE_MARGIN) * shape.root(pull / units) * units[:, None] * (not noise.exact)
+    root = np.sqrt(NOISE_MARGIN) * shape.root(pull[at]) * units[:, None] * (not noise.exact)
     values = risks.values[own] + root @ noise.about("risks").normals(grid.size)
 
+    if grid.horizon:  # an event costs at most the time from its interval's start
+        pull = np.append(pull, (pull * (grid.horizon - np.array([0, *grid.times[:-1]]))).max())
     # A patient adds their pull squared to a variance, and to a cluster's square their product as well.
     sensitivity = pull * (pull + risks.largest_cluster[own])
-    normals = noise.about("variances").normals(grid.size)
-    errors = shape.root(sensitivity / units**2) @ normals
+    errors = shape.root(sensitivity) @ noise.about("variances").normals(grid.size)
     errors[times:] = sensitivity[times:] * noise.about("time lost's variance").normals()
-    least = _least_variance(followed[at]) * units**2
-    least[times:] /= 3  # as if the events fell evenly before the horizon
+    # As if the events fell evenly in the intervals so far.
+    least = _least_variance(np.cumsum(followed)[at] / (at + 1)) * units**2
+    least[times:] /= 3
     if risks.largest_cluster.any():  # a few clusters can agree by chance
         shares = np.clip(values[:times], 0, 1)
         least[:times] = np.maximum(least[:times], shares * (1 - shares) / followed[0])
@@ -119,7 +121,7 @@ def _follow_up(true: FollowUp, weighted: bool, noise: Noise) -> tuple[list[int],
     heaviest patient, or it would show their arm.
     """
     size = len(true.at_risk)
-    root = COUNT_SD * _root(np.triu(np.ones((size, size))))  # a patient is at risk up to some time
+    root = _count_root(size)
     at_risk = np.round(true.at_risk + root @ noise.about("at risk").normals(size))
     uncensored, effective, heaviest = true.uncensored[1:], true.effective_size, true.heaviest
     if not noise.exact:
@@ -139,27 +141,50 @@ def _follow_up(true: FollowUp, weighted: bool, noise: Noise) -> tuple[list[int],
     return at_risk.astype(int).tolist(), np.maximum(effective * uncensored, 1), pull
 
 
-class _Shape:
+class _Shape(NamedTuple):
     """Of the noise on an arm's estimates, with the time lost in units of the horizon."""
 
-    def __init__(self, grid: Grid) -> None:
-        ends, times = np.array(grid.times), len(grid.times)
-        moves = np.triu(np.ones((times, times))).T  # a column for an event in each interval
-        self.from_steps = moves
-        if grid.horizon:  # such an event may fall at either end of its interval
-            early, late = (np.maximum(1 - edge / grid.horizon, 0) for edge in (np.append(0, ends[:-1]), ends))
-            self.from_steps = np.block([[moves, np.zeros((times, 1))], [(early + late) / 2, 1]])
-            moves = np.block([[moves, moves], [early, late]])
-        self.steps = np.linalg.solve(self.from_steps, _root(moves))
+    steps: Floats  # on each interval's rise, and on the time lost that those do not explain
+    from_steps: Floats
 
     def root(self, pull: Floats) -> Floats:
         """Of the covariance that hides a patient who has this pull in each interval, and at the horizon."""
         return np.asarray(self.from_steps @ (pull[:, None] * self.steps))
 
 
-def _root(moves: Floats) -> Floats:
-    """Of the noise's covariance, for these columns of A. A patient might also make no move."""
-    axes, values, _ = np.linalg.svd(moves, full_matrices=False)
-    root = axes * np.sqrt(values) @ axes.T  # symmetric, so the signs of the axes play no part
-    points = np.column_stack([np.linalg.solve(root, moves), np.zeros(len(moves))])
-    return np.asarray(root * np.linalg.norm(points[:, :, None] - points[:, None], axis=0).max())
+@lru_cache(maxsize=128)
+def _shape(grid: Grid) -> _Shape:
+    ends, times = np.array(grid.times), len(grid.times)
+    from_steps = events = np.tri(times)  # a column for an event in each interval
+    if grid.horizon:  # it may fall at either end
+        early, late = (np.maximum(1 - edge / grid.horizon, 0) for edge in (np.append(0, ends[:-1]), ends))
+        from_steps = np.block([[events, np.zeros((times, 1))], [(early + late) / 2, 1]])
+        events = np.block([[events, events], [early, late]])
+    importance = np.where(np.array(grid.ends) == grid.horizon, TARGET_IMPORTANCE, 1)[:, None]
+    steps = np.linalg.solve(from_steps, _root(importance * events) / importance)
+    return _Shape(np.asarray(steps, float), from_steps)
+
+
+@cache
+def _count_root(times: int) -> Floats:
+    """For the numbers at risk, to which a patient adds one up to some time."""
+    return COUNT_SD * _root(np.tri(times).T)
+
+
+def _root(patients: Floats) -> Floats:
+    """A root of a small S with d'S^-1 d at most 1, for each column d and each difference d of two columns.
+
+    The best S is (sum of u dd')^(1/2), for weights u that are zero where the bound is slack. Each step
+    multiplies u by d'S^-1 d, and the last is scaled to the bound, so a few steps are enough.
+    """
+    patients = np.column_stack([patients, np.zeros(len(patients))])
+    first, second = np.triu_indices(patients.shape[1], 1)
+    changes = patients[:, first] - patients[:, second]
+    weights = np.ones(len(first))
+    for _ in range(SHAPE_STEPS):
+        values, axes = np.linalg.eigh(changes * weights @ changes.T)
+        # Symmetric, so that the signs of the axes play no part.
+        root = axes * np.maximum(values, 1e-12 * values[-1]) ** 0.25 @ axes.T
+        distances = np.square(np.linalg.solve(root, changes)).sum(axis=0)
+        weights *= distances
+    return np.asarray(root * np.sqrt(distances.max()))

@@ -102,10 +102,13 @@ def estimate_risks(sample: Sample, arm: Ints, arms: int, grid: Grid) -> Risks:
 
 
 def clustered(influence: Floats, cluster: Ints, arms: int) -> tuple[Floats, Floats]:
-    """The sandwich times G / (G - arms) for G clusters, and the largest cluster's move of each value."""
+    """The sandwich, and the largest cluster's move of each value.
+
+    With G clusters, a move is about (G - arms) / G of what leaving its cluster out would do.
+    """
     totals = np.column_stack([np.bincount(cluster, column) for column in influence.T])
-    count = np.count_nonzero(np.bincount(cluster))
-    return totals.T @ totals * count / max(count - arms, 1), np.abs(totals).max(axis=0)
+    count = int(np.count_nonzero(np.bincount(cluster)))
+    return totals.T @ totals * (count / max(count - arms, 1)) ** 2, np.abs(totals).max(axis=0)
 
 
 def _cells(sample: Sample, arm: Ints, arms: int) -> _Cells:

@@ -12,7 +12,7 @@ from rifl.report.tables import Table
 from rifl.report.wording import finding, names
 from rifl.results.analyses import RiskResult
 from rifl.results.findings import Findings
-from rifl.results.risk import Curve, Pooled
+from rifl.results.risk import Curve, PooledEstimate
 from rifl.results.targets import Interval, Target
 from rifl.study.analysis import Analysis
 from rifl.study.risk import Quantity, Risk, differences, quantities
@@ -90,7 +90,9 @@ def _table(findings: Findings, planned: Analysis, curves: dict[str, Curve]) -> T
     drawn = {curve.arm: name for name, curve in curves.items()}
     compared = [at for at, category in enumerate(categories) if at and category in drawn]
 
-    def row(what: str, cells: list[Pooled | None], quantity: Quantity | None, factor: float) -> list[str]:
+    def row(
+        what: str, cells: list[PooledEstimate | None], quantity: Quantity | None, factor: float
+    ) -> list[str]:
         own = {one.arm: targets.get(one.name) for one in differences(planned) if one.quantity == quantity}
         return [
             what,

@@ -5,32 +5,32 @@ from typing import Self
 from rifl.results.targets import Interval, Record
 
 
-class Pooled(Interval):
+class PooledEstimate(Interval):
     """It takes every site that gave it at its word, and so is not robust."""
 
     estimate: float
     sites: int
 
 
-class CurvePoint(Record):
+class RiskAtTime(Record):
     time: float | None
     """None for a binary outcome."""
     at_risk: int
-    risk: Pooled | None = None
+    risk: PooledEstimate | None = None
     """None once no site's follow-up reaches this far."""
 
 
 class Curve(Record):
     arm: str | None
     patients: int
-    points: tuple[CurvePoint, ...]
-    restricted_mean: Pooled | None = None
+    points: tuple[RiskAtTime, ...]
+    restricted_mean: PooledEstimate | None = None
     """Up to the horizon: survival or, where events compete, the time lost to this one."""
 
     def resting_on(self, sites: int) -> Self:
         """Without the estimates of fewer sites than these."""
 
-        def kept(pooled: Pooled | None) -> Pooled | None:
+        def kept(pooled: PooledEstimate | None) -> PooledEstimate | None:
             return pooled if pooled and pooled.sites >= sites else None
 
         points = tuple(point for point in self.points if kept(point.risk))

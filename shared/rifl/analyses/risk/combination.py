@@ -66,8 +66,7 @@ def gather(analysis: Analysis, roster: Sequence[str], transcript: Transcript) ->
     weights, excused = np.ones_like(values), np.zeros(values.shape, bool)
     for row, site in enumerate(roster):
         if (summary := given.get(site)) is None:
-            # Few events say something of a risk difference, so such a site still counts as missing.
-            excused[row] = ineligible(site, transcript) and transcript[0][site].refusal != "too_few_events"
+            excused[row] = ineligible(site, transcript)
             continue
         for column, (name, arm, _) in enumerate(targets):
             if (estimate := summary.estimates.get(name)) is None:

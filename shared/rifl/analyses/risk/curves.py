@@ -19,7 +19,7 @@ from rifl.analyses.exchange import from_triangle
 from rifl.arrays import Bools, Floats
 from rifl.disclosure.summaries import ArmRisks, RiskSummary
 from rifl.models.grid import Grid
-from rifl.results.risk import Curve, CurvePoint, Pooled
+from rifl.results.risk import Curve, PooledEstimate, RiskAtTime
 from rifl.study.analysis import Analysis
 from rifl.study.risk import arms_of, quantities
 
@@ -49,7 +49,7 @@ def pooled_curves(analysis: Analysis, grid: Grid, summaries: Sequence[RiskSummar
         curve = Curve(
             arm=names[at],
             patients=patients,
-            points=tuple(CurvePoint(time=time, at_risk=count, risk=risk) for time, count, risk in points),
+            points=tuple(RiskAtTime(time=time, at_risk=count, risk=risk) for time, count, risk in points),
             restricted_mean=_restricted_mean(sites, weights[:, grid.at_horizon], z, grid, survival),
         )
         curves.append(curve)
@@ -67,7 +67,7 @@ def _reached(arms: Sequence[Sequence[ArmRisks]], sizes: Floats, times: int) -> B
     return np.asarray(np.logical_and.accumulate(enough, axis=1))
 
 
-def _risks(sites: Sequence[ArmRisks], weights: Floats, z: float) -> list[Pooled | None]:
+def _risks(sites: Sequence[ArmRisks], weights: Floats, z: float) -> list[PooledEstimate | None]:
     times = int(np.count_nonzero(weights.any(axis=0)))
     free, covariances = np.zeros((len(sites), times)), np.zeros((len(sites), times, times))
     for row, site in enumerate(sites):
@@ -82,7 +82,9 @@ def _risks(sites: Sequence[ArmRisks], weights: Floats, z: float) -> list[Pooled 
         np.maximum.accumulate(risks + z * errors),
     )
     rows = zip(*np.clip([risks, lower, upper], 0, 1), np.count_nonzero(weights, axis=0), strict=False)
-    found = [Pooled(estimate=risk, lower=low, upper=high, sites=count) for risk, low, high, count in rows]
+    found = [
+        PooledEstimate(estimate=risk, lower=low, upper=high, sites=count) for risk, low, high, count in rows
+    ]
     return [*found, *[None] * (weights.shape[1] - times)]
 
 
@@ -104,7 +106,7 @@ def _chained(free: Floats, covariances: Floats, shares: Floats) -> tuple[Floats,
 
 def _restricted_mean(
     sites: Sequence[ArmRisks], weights: Floats, z: float, grid: Grid, survival: bool
-) -> Pooled | None:
+) -> PooledEstimate | None:
     """Of the sites that reach the horizon."""
     given = [(w, site.time_lost) for w, site in zip(weights, sites, strict=True) if w and site.time_lost]
     if not (given and grid.horizon):
@@ -113,4 +115,4 @@ def _restricted_mean(
     reach = z * np.linalg.norm([w * one.se for w, one in given]) / weights.sum()
     mean = grid.horizon - lost if survival else lost
     estimate, lower, upper = np.clip([mean, mean - reach, mean + reach], 0, grid.horizon)
-    return Pooled(estimate=estimate, lower=lower, upper=upper, sites=len(given))
+    return PooledEstimate(estimate=estimate, lower=lower, upper=upper, sites=len(given))

@@ -6,7 +6,6 @@ import numpy as np
 
 from rifl.analyses.exchange import require_one_row_each
 from rifl.analyses.kind import Release, SiteRound
-from rifl.arrays import Ints
 from rifl.disclosure.curves import protect_arm, protect_difference, reach
 from rifl.disclosure.dominance import require_spread
 from rifl.disclosure.minimums import require_clusters, require_size
@@ -21,22 +20,17 @@ from rifl.study.risk import Risk, arms_of, differences
 def answer(request: SiteRound, sample: Sample) -> Release:
     arms, grid = len(arms_of(request.analysis)), cast(Risk, request.analysis.options).grid
     arm = (sample.x @ np.arange(1, arms)).astype(np.int64)
-    _screen(request, sample, arm)
+    _screen(request, sample)
     return Release(_summary(request, estimate_risks(sample, arm, arms, grid)))
 
 
-def _screen(request: SiteRound, sample: Sample, arm: Ints) -> None:
-    """Noise hides a patient however few the events, and a minimum of them would bias the pooled risks."""
-    protection, family = request.protection, request.analysis.model.distribution
+def _screen(request: SiteRound, sample: Sample) -> None:
+    """As in a description, events have no minimum. One would leave out the sites of lowest risk."""
+    protection = request.protection
     require_one_row_each(sample)
-    require_size(sample, protection.minimums, family=family if protection.exact else None, terms=0)
+    require_size(sample, protection.minimums, family=None, terms=0)
     require_clusters(sample, protection.own_noise, terms=len(arms_of(request.analysis)))
     require_spread(sample, None, protection)
-    if protection.exact:
-        cells = np.concatenate([np.bincount(arm[rows]) for rows in family.outcome_groups(sample.y)])
-        if ((cells > 0) & (cells < protection.minimums.cell)).any():
-            message = f"In one arm, fewer than {protection.minimums.cell} patients have one of the outcomes."
-            raise FitError("small_cell", message)
 
 
 def _summary(request: SiteRound, risks: Risks) -> RiskSummary:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from rifl.report.drawing import Drawing
 from rifl.report.figures.layout import Axis, column_width, shortened, width_of
-from rifl.report.marks import BLUE, GREY, INK, PALE_BLUE, RULE, VERMILION, WIDTH, Area, Dot, Lines, Text, line
+from rifl.report.marks import BLUE, GREY, INK, PALE_BLUE, VERMILION, WIDTH, Area, Dot, Lines, Text, line
 from rifl.results.risk import Curve
 
 _TOP, _BOTTOM, _ROW, _NAME = 12.0, 280.0, 17.0, 130.0
@@ -34,11 +34,8 @@ def risk_curves(curves: Mapping[str, Curve], title: str, time_title: str) -> Dra
             ]
         )
         drawing.add(Area([*paths[-1][1], *reversed(paths[-1][2])], _COLOURS[at % 4][1]))
-    ticks = up.ticks(gap=30)
+    up.draw_up(drawing, left, across.end, shortened(f"{title} (%)", _BOTTOM))
     drawing.add(
-        Lines([[(left - 4, y), (across.end, y)] for y, _ in ticks], RULE, 0.6),
-        *(Text(left - 8, y, text, "end", GREY, 11) for y, text in ticks),
-        Text(left - 48, (_TOP + _BOTTOM) / 2, shortened(f"{title} (%)", _BOTTOM), "middle", upright=True),
         line(left, _BOTTOM, across.end, _BOTTOM, GREY),
         Text((left + across.end) / 2, _BOTTOM + 33, shortened(time_title, WIDTH / 2), "middle"),
     )
