@@ -1,6 +1,6 @@
 """The exception tree. Every message names the cause and the remedy."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 
 class RiflError(Exception):
@@ -19,12 +19,26 @@ class ColumnError(InputError):
         self.columns = columns
 
 
+class AbsentColumnsError(ColumnError):
+    def __init__(self, message: str, columns: Collection[str], header: Sequence[str]) -> None:
+        super().__init__(message, columns)
+        self.header = header  # the names that the table has
+
+
 class TrustError(RiflError):
     """A signature, hash or recomputation does not hold."""
 
 
 class UnreachableError(RiflError):
     """The coordinator or a database did not answer; trying again may work."""
+
+
+class LoginError(UnreachableError):
+    """A database refused the login. Trying again could lock the account."""
+
+
+class StillWritingError(UnreachableError):
+    """A data file is changing."""
 
 
 class RefusedError(RiflError):

@@ -1,5 +1,6 @@
-"""Files that hold secrets."""
+"""Files that people write, and files that hold secrets."""
 
+import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,6 +9,12 @@ from pathlib import Path
 from typing import IO
 
 from rifl.errors import InputError
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    """In UTF-8, or in the UTF-16 that PowerShell's `>` writes."""
+    content = path.read_bytes()
+    return content.decode(json.detect_encoding(content), errors)
 
 
 @contextmanager

@@ -10,9 +10,9 @@ import typer
 
 from rifl.cli.terminal import AsJson, Commands, print_json, print_table, say
 from rifl.errors import InputError, UnreachableError
-from rifl.files import write_private
+from rifl.files import read_text, write_private
 from rifl.report.safe import printable
-from rifl_agent.commands import review
+from rifl_agent.commands import mapping, review
 from rifl_agent.commands.options import Folder
 from rifl_agent.commands.records import ledger, result, studies
 from rifl_agent.sync.faults import Faults
@@ -46,9 +46,7 @@ def enrol(
     from rifl_agent.sync import enrolling
 
     if not invitation.strip().startswith(Invitation.PREFIX):
-        invitation = (
-            sys.stdin.read() if invitation == "-" else Path(invitation).read_text("utf-8-sig", "replace")
-        )
+        invitation = sys.stdin.read() if invitation == "-" else read_text(Path(invitation), "replace")
     invited = Invitation.from_text(invitation)
     with Site.create(folder, data) as site:
         enrolling.enrol(site, invited, offline=offline)
@@ -59,6 +57,7 @@ def enrol(
 
 
 app.command()(review.fit)
+app.command("map")(mapping.map_columns)
 
 
 @app.command()
@@ -115,6 +114,7 @@ def exchange(
         else None
     )
     with Site(folder) as site, Faults() as faults:
+        site.require_not_its_own(out)
         with faults.noted():
             serving.act_on(site, inbox)
         parcel = serving.parcel(site)

@@ -5,7 +5,6 @@ import json
 import polars as pl
 import pytest
 
-from rifl.errors import InputError
 from rifl.wire.outbound import Answer
 from rifl_agent.release import approval, gate
 from rifl_agent.sync import history, serving
@@ -170,7 +169,8 @@ def test_the_log_names_a_fault_without_its_cell(hospitals):
 
 def test_the_sites_identifier_is_not_for_studies_to_use_or_overrule(hospitals):
     table = patients(3).with_columns(person=pl.col("id") % 3)
-    site = first_of_three(hospitals, 'identifier = "person"\n' + STANDING_RULE, table=table)
+    settings = 'identifier = "person"\naccept.few_patients = true\n'
+    site = first_of_three(hospitals, settings + STANDING_RULE, table=table)
     assert ask(hospitals, site, include=[{"column": "Person", "max": 5}])[1].refusal == "not_permitted"
     for role in ({"weights": "person"}, {"offset": {"column": "PERSON"}}):
         assert ask(hospitals, site, model=MODEL | role)[1].refusal == "not_permitted"
@@ -183,8 +183,8 @@ def test_a_file_that_goes_missing_after_approval_does_not_use_up_the_round(hospi
     request = approval.find_request(site, created.id)
     gate.approve(site, request, gate.preview(site, request))
     moved = (site.folder / "patients.csv").rename(site.folder / "moved.csv")
-    with pytest.raises(InputError, match="Mend that"):
-        serving.run_once(site)
+    serving.run_once(site)
+    assert state(site, created).state == "needs attention"
     moved.rename(site.folder / "patients.csv")
     serving.run_once(site)
     assert hospitals.progress(created, site).rounds == ("answered",)
@@ -211,14 +211,18 @@ def test_faults_count_too_since_they_could_search_a_column_for_its_values(hospit
         unlisted = MODEL | {"covariates": [{"column": "age", "levels": ["0", "1"]}]}
         return ask(hospitals, site, model=unlisted, include=[{"column": "age", "min": low, "max": low + 1}])
 
-    assert [is_anyone_aged(low)[1].refusal for low in (60, 62, 60)] == ["bad_data"] * 3
+    asked = [is_anyone_aged(low)[0] for low in (60, 62, 60)]
+    assert [hospitals.progress(created, site).columns for created in asked] == [("age",)] * 3
     created, sent = is_anyone_aged(64)
     assert sent is None and "faults in the data" in state(site, created).detail
+    assert hospitals.progress(created, site).columns == ()
     assert ask(hospitals, site)[1].summary
 
 
 def test_other_rows_of_the_same_patients_are_counted_together(hospitals):
     table = pl.concat(patients(3).with_columns(visit=visit) for visit in range(3))
-    site = first_of_three(hospitals, 'identifier = "id"\n' + LIMIT_OF_TWO, table=table)
+    site = first_of_three(
+        hospitals, 'identifier = "id"\naccept.few_patients = true\n' + LIMIT_OF_TWO, table=table
+    )
     sent = [ask(hospitals, site, include=[{"column": "visit", "one_of": [visit]}])[1] for visit in "012"]
     assert list(map(bool, sent)) == [True, True, False]

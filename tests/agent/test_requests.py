@@ -20,6 +20,7 @@ COORDINATOR, PEER, STRANGER = keys.Key(), keys.Key(), keys.Key()
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 SETTINGS = """
 datasets.default.path = "patients.csv"
+datasets.default.settle_seconds = 0
 policy.analyses = ["regression", "highdim"]
 policy.approve = [{analyses = ["regression", "highdim"]}]
 """
@@ -102,6 +103,11 @@ def test_a_round_is_answered_for_one_vector_a_peer_and_only_once(highdim):
     first = highdim.ask(2, [highdim.own, highdim.note()])
     assert list(first.unverified(Answer).replies[0].summary.halves) == ["peer"]
     assert highdim.ask(2, [highdim.own, highdim.note(slopes=(0.0, 1.0))]) == first
+
+
+def test_the_order_of_rows_may_change_between_rounds(highdim):
+    patients(1).reverse().write_csv(highdim.site.folder / "patients.csv")
+    assert highdim.ask(2, [highdim.own, highdim.note()]).unverified(Answer).refusal is None
 
 
 def test_a_later_round_is_declined_if_the_data_changed(highdim):

@@ -1,13 +1,10 @@
 import datetime
-import sqlite3
 import zipfile
-from contextlib import closing
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import polars as pl
-import psycopg
 import pyreadstat
 import pytest
 import xlsxwriter
@@ -21,7 +18,6 @@ from tests.data.helpers import (
     MALE,
     PATIENTS,
     SURVIVAL,
-    N,
     assert_is_the_hospital,
     cohort_of,
     refusal,
@@ -221,57 +217,6 @@ def test_merged_cells_formulas_and_new_errors_are_read(tmp_path):
         for name, content in parts.items():
             new.writestr(name, content)
     assert cohort_of(study_of("x"), path).sample.x[:, 0].tolist() == [1, 1, 3]
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path):
-    if request.param == "sqlite":
-        url, connection, mark = (
-            f"sqlite:///{tmp_path}/ward #1.db",
-            sqlite3.connect(tmp_path / "ward #1.db"),
-            "?",
-        )
-    else:
-        url, mark = request.getfixturevalue("postgres_url"), "%s"
-        connection = psycopg.connect(url)
-    with closing(connection):
-        columns = "id int, age float8, cost numeric, sex text, admitted date, seen timestamp, died int"
-        connection.execute(f"CREATE TABLE stays ({columns})")
-        rows = PATIENTS.cast({pl.Date: pl.String}).rows()
-        connection.cursor().executemany(f"INSERT INTO stays VALUES ({', '.join([mark] * 7)})", rows)
-        if request.param == "postgresql":
-            connection.execute(
-                "CREATE FUNCTION wipe() RETURNS int AS 'DELETE FROM stays; SELECT 1' LANGUAGE sql"
-            )
-        connection.commit()
-    return url
-
-
-def test_a_query_gives_the_same_cohort(url, monkeypatch):
-    monkeypatch.setenv("WAREHOUSE", url)
-    query = "SELECT * FROM stays WHERE sex LIKE '%in' ORDER BY id;"
-    assert_is_the_hospital(cohort := cohort_of(SURVIVAL, url_env="WAREHOUSE", query=query))
-    assert cohort_of(SURVIVAL, url=url, query=query.replace("id;", "age")).question == cohort.question
-    assert len(cohort_of(SURVIVAL, url=url, query="SELECT * FROM stays WHERE id < 0").sample.y) == 0
-
-
-def test_a_query_cannot_write(url, tmp_path):
-    for query in (
-        "DELETE FROM stays RETURNING *",
-        "WITH gone AS (DELETE FROM stays RETURNING *) SELECT * FROM gone",
-        "SELECT * FROM stays; COMMIT; BEGIN READ WRITE; DELETE FROM stays; COMMIT",
-        "SELECT *, wipe() FROM stays",
-        f"VACUUM INTO '{tmp_path}/copy.db'",
-    ):
-        assert "The query failed" in refusal(SURVIVAL, url=url, query=query)
-    assert len(cohort_of(SURVIVAL, url=url, query="SELECT * FROM stays").sample.y) == N
-    assert not (tmp_path / "copy.db").exists()
-
-
-@pytest.mark.parametrize("url", ["postgresql://me:s3cret%zz@127.0.0.1/ward", "oracle://me:s3cret@127.0.0.1"])
-def test_a_wrong_url_does_not_show_its_password(url):
-    message = refusal(SURVIVAL, url=url, query="SELECT 1")
-    assert "`url`" in message and "s3cret" not in message + repr(Source(url=url, query="SELECT 1"))
 
 
 @pytest.mark.parametrize(

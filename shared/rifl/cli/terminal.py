@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -53,6 +54,9 @@ class Commands(typer.Typer):
         # Imports make many objects and little garbage; collecting them costs a tenth of a short command.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+        for stream in sys.stdout, sys.stderr:  # Windows would write a file or a pipe in its own code page
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
         try:
             return super().__call__(*args, **kwargs)
         except RiflError as error:

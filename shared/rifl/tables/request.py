@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from rifl.arrays import Ints
-from rifl.errors import ColumnError, InputError
+from rifl.errors import AbsentColumnsError, InputError
 from rifl.tables.doubts import Doubt
 from rifl.tables.settings import Settings
 from rifl.text import listing
@@ -105,12 +105,13 @@ class ColumnRequest:
 
     def find_header(self, rows: Iterable[tuple[Place, Sequence[str]]]) -> tuple[Place, Sequence[str]]:
         """The first row that has every required name, or else the likeliest, for `locate` to refuse."""
-        best, best_score = None, (0, 0)
+        best, best_score = None, (0, 0, 0)
         for place, row in rows:
             cells = {fold(cell) for cell in row} - {""}
             if cells and self._required <= cells:
                 return place, row
-            if (score := (len(self._required & cells), len(cells))) > best_score:
+            words = sum(any(map(str.isalpha, cell)) for cell in cells)
+            if (score := (len(self._required & cells), words, len(cells))) > best_score:
                 best, best_score = (place, row), score
         if best is None:
             raise InputError(f"{self.origin} is empty. Export it again, with a row of column names.")
@@ -134,8 +135,8 @@ class ColumnRequest:
             elif name not in self.optional:
                 absent.append(local)
         if absent:
-            lacking = self._lacking(absent, [cell.strip() for cell in header if cell.strip()])
-            raise ColumnError(lacking, self._local.keys() - found.keys())
+            names = [cell.strip() for cell in header if cell.strip()]
+            raise AbsentColumnsError(self._lacking(absent, names), self._local.keys() - found.keys(), names)
         return found
 
     def _lacking(self, absent: list[str], header: list[str]) -> str:

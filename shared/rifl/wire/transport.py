@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
-from urllib.request import getproxies
+from urllib.request import getproxies, getproxies_environment, proxy_bypass
 
 import httpx
 from pydantic import ValidationError
@@ -45,7 +45,7 @@ class HttpClient:
                 base_url=self.url,
                 headers=headers,
                 verify=trust,
-                trust_env=trust_env,
+                trust_env=trust_env and _may_use_proxy(self.url),
                 timeout=TIMEOUT,
                 transport=transport,
             )
@@ -97,6 +97,9 @@ class HttpClient:
                 "The coordinator's certificate in the invitation or profile is damaged. Ask for a new one."
             ) from None
         if ca_bundle:
+            # A proxy's certificate is often an intermediate, or laxer than Python 3.13 asks.
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
             try:
                 context.load_verify_locations(ca_bundle)
             except OSError as error:
@@ -119,6 +122,14 @@ class HttpClient:
                 "Check that it runs and that the firewall allows it; if you need a proxy, set HTTPS_PROXY."
             )
         return UnreachableError(f"Cannot reach {self.url}: {cause}. {remedy}")
+
+
+def _may_use_proxy(url: str) -> bool:
+    """httpx takes a proxy from the settings of Windows or macOS, but not their list of exceptions."""
+    if getproxies_environment():
+        return True
+    host = httpx.URL(url).host
+    return not (host in ("localhost", "::1") or host.startswith("127.") or proxy_bypass(host))
 
 
 def _read(response: httpx.Response) -> bytes:

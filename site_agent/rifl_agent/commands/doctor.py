@@ -1,5 +1,6 @@
 """Checks a site's set-up in the order in which things go wrong."""
 
+import sqlite3
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +23,7 @@ def examine(site: Site) -> Iterator[Finding]:
         "settings": _settings,
         "folder": _folder,
         "data": _data,
-        "ledger": lambda site: f"{site.ledger.verify()[0]} entries, unbroken",
+        "ledger": lambda site: f"{site.verify_ledger()[0]} entries, unbroken",
         "key": lambda site: f'"{site.identity.site}" holds {site.key().public[:16]}',
         "connection": _connection,
     }
@@ -34,6 +35,8 @@ def _finding(name: str, check: Callable[[], str]) -> Finding:
         return Finding(name, True, check())
     except RiflError as error:
         return Finding(name, False, str(error))
+    except sqlite3.DatabaseError as error:
+        return Finding(name, False, f"site.sqlite cannot be read: {error}. Restore it from a back-up.")
 
 
 def _settings(site: Site) -> str:
@@ -46,7 +49,8 @@ def _folder(site: Site) -> str:
     for path in (site.folder, site.folder / "site.toml", site.folder / "site.sqlite"):
         if not is_private(path):
             raise InputError(f"Other users can open {path}. As its owner, run `chmod go= {path}`.")
-    return "only its owner can open it"
+    site.require_writable()
+    return "only its owner can open it, and it can be written"
 
 
 def _data(site: Site) -> str:

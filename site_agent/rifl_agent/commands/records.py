@@ -45,6 +45,7 @@ def result(
         copy = history.result(site, study)
         for kind, path in (("bundle", bundle), ("receipt", receipt)):
             if path:
+                site.require_not_its_own(path)
                 if not (entries := site.ledger.find(kind, copy.study)):
                     raise InputError(f"This site received no {kind} for that study. Leave out --{kind}.")
                 path.write_bytes(entries[-1].body)
@@ -97,7 +98,7 @@ def verify(
     from rifl_agent.storage.site import Site
 
     with Site(folder) as site:
-        length, head = site.ledger.verify(noted or GENESIS)
+        length, head = site.verify_ledger(noted or GENESIS)
     if as_json:
         print_json({"entries": length, "head": head})
     else:

@@ -9,7 +9,8 @@ from rifl.analyses.table import kind_of, words_of
 from rifl.cli.terminal import print_table, say
 from rifl.disclosure.refusals import DATA_FAULTS, REASONS
 from rifl.disclosure.rules import exact_parts
-from rifl.disclosure.summaries import RegressionSummary
+from rifl.disclosure.summaries import DescriptionSummary, Distribution, RegressionSummary
+from rifl.study.analysis import Analysis
 from rifl.study.study import Study
 from rifl.text import listing
 from rifl.wire.outbound import Note
@@ -26,7 +27,7 @@ def show_request(request: Request, site: str, policy: Policy) -> None:
     if study.share_estimates:
         peers = f"Every site will receive this site's whole answer and its standing. {peers}"
     role = ", with this site as the target population" if site == study.target_site else ""
-    kinds = [f"{analysis.kind} ({analysis.model.family}){role}" for analysis in study.analyses]
+    kinds = [f"{a.kind} ({a.model.family or 'no outcome'}){role}" for a in study.analyses]
     if len(kinds) > 1:
         kinds = [f"{analysis.name}: {kind}" for analysis, kind in zip(study.analyses, kinds, strict=True)]
     facts = {
@@ -88,6 +89,29 @@ def show_drafts(drafts: Sequence[Draft], *, explain_faults: bool = True) -> None
             ]
             withheld = [(term, "", "", REASONS[reason]) for term, reason in summary.omitted.items()]
             print_table(["Term", "Coefficient", "Standard error", "Withheld"], fitted + withheld)
+        elif isinstance(summary, DescriptionSummary):
+            _show_description(draft.analysis, summary)
+
+
+def _show_description(analysis: Analysis, summary: DescriptionSummary) -> None:
+    def cell(column: Distribution | None) -> str:
+        if column is None:
+            return "withheld"
+        shown = " / ".join(map(str, column.counts)) or "withheld"
+        if column.mean is not None:
+            shown = f"{column.mean:.4g} (SD {max(column.variance or 0, 0) ** 0.5:.3g})"
+        return f"{shown}; {column.missing} missing"
+
+    arms, model = summary.arms, analysis.model
+    rows = [["Patients", *(str(arm.n) for arm in arms)]]
+    for covariate in model.covariates[bool(analysis.arm) :]:
+        name = f"{covariate.label} {' / '.join(covariate.categories)}"
+        rows.append([name, *(cell(arm.columns.get(covariate.label)) for arm in arms)])
+    if model.family:
+        rows.append([f"Outcome {model.outcome.label}", *(cell(arm.outcome) for arm in arms)])
+    if any(arm.follow_up for arm in arms):
+        rows.append(["Follow-up", *(cell(arm.follow_up) for arm in arms)])
+    print_table(["", *(analysis.arm.categories if analysis.arm else ["All"])], rows)
 
 
 def show_release(fields: dict[str, object], *, exact: bool) -> None:

@@ -8,7 +8,10 @@ from rifl.schema import Message
 from rifl.wire.messages import Task
 from rifl_agent.storage.site import Request, Site
 
-ApprovalState = Literal["upgrade needed", "awaiting approval", "held", "approved", "declined"]
+ApprovalState = Literal[
+    "upgrade needed", "awaiting approval", "held", "needs attention", "approved", "declined"
+]
+NEEDS_ATTENTION = "The data cannot be read, or do not suit the study. `rifl-agent show` says what to mend."
 
 
 class Decision(Message):
@@ -46,9 +49,11 @@ def standing(site: Site, request: Request) -> ApprovalState:
     decision = latest_decision(site, request.study_hash)
     if decision and not decision.approved:
         return "declined"
-    if request.hold:
+    if request.hold and request.hold != NEEDS_ATTENTION:
         return "held"
-    return "approved" if decision or has_standing_rule(site, request) else "awaiting approval"
+    if not (decision or has_standing_rule(site, request)):
+        return "awaiting approval"
+    return "needs attention" if request.hold else "approved"
 
 
 def find_request(site: Site, reference: str, *, closed_too: bool = False) -> Request:

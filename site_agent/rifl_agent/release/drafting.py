@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -23,6 +23,7 @@ from rifl.study.analysis import Analysis
 from rifl.study.study import Study
 from rifl.wire.outbound import Reply
 from rifl_agent.data.checks import Checks
+from rifl_agent.data.checksums import row_hashes
 from rifl_agent.data.cohort import Cohort, SiteData, prepare
 from rifl_agent.data.patients import identified_rows
 from rifl_agent.data.reading import read
@@ -42,6 +43,7 @@ class Draft:
     reply: Reply = field(default_factory=Reply)  # empty until it is drafted
     shared: Shared | None = None
     detail: str = ""  # of a refusal; it may quote a cell
+    columns: Collection[str] = ()  # in which a fault lies
     checks: Checks | None = None
     release: PastRelease | None = None
     memory: RoundMemory | None = None
@@ -53,7 +55,9 @@ class Draft:
         except UnreachableError:  # the database may be back in a moment
             raise
         except FitError as error:
-            self.decline(cast(Refusal, error.reason), str(error))
+            self.decline(cast(Refusal, error.reason), str(error), error.columns)
+        except ColumnError as error:
+            self.decline("bad_data", str(error), error.columns)
         except InputError as error:
             self.decline("bad_data", str(error))
         except Exception as error:  # the study goes on, and the analyst learns only that the agent failed
@@ -61,8 +65,8 @@ class Draft:
             log.error("The fit failed with %s.\n%s", type(error).__name__, where)
             self.decline("internal_error", f"{type(error).__name__}: {error}")
 
-    def decline(self, refusal: Refusal, detail: str = "") -> Self:
-        self.reply, self.shared, self.detail = Reply(refusal=refusal), None, detail
+    def decline(self, refusal: Refusal, detail: str = "", columns: Collection[str] = ()) -> Self:
+        self.reply, self.shared, self.detail, self.columns = Reply(refusal=refusal), None, detail, columns
         return self
 
 
@@ -109,7 +113,8 @@ class Drafter:
             outcome = {physical[column] for column in model.outcome.sources}
             covariates = (*model.covariates, *([analysis.subgroup.by] if analysis.subgroup else []))
             if twins := [c.column for c in covariates if physical[c.column] in outcome]:
-                raise InputError(f"Here the covariate {twins[0]} is the outcome's column. Check `columns`.")
+                message = f"Here the covariate {twins[0]} is the outcome's column. Check `columns`."
+                raise ColumnError(message, twins)
 
     def _read(self, drafts: Sequence[Draft], source: Source, physical: Mapping[str, str]) -> SiteData | None:
         """A column that is absent or unreadable stops only the analyses that use it."""
@@ -126,7 +131,7 @@ class Drafter:
                         if any(u.column in error.columns for u in d.analysis.uses_at(self.site))
                     ]
                     for draft in users or pending:
-                        draft.decline("bad_data", str(error))
+                        draft.decline("bad_data", str(error), error.columns)
                     continue
             for draft in pending[1:]:  # the fault is the whole table's
                 draft.reply, draft.detail = pending[0].reply, pending[0].detail
@@ -139,7 +144,7 @@ class Drafter:
         cohort = prepare(analysis, site, data, policy, secret, self.seed, last=last)
         draft.checks, draft.release = cohort.checks, similar.release_of(analysis, site, cohort.question, data)
         fingerprint = _fingerprint(cohort.sample) if len(analysis.schedule) > 1 else ""
-        if self.earlier and self.earlier.fingerprint != fingerprint:
+        if self.earlier and self.earlier.fingerprint not in (fingerprint, _in_file_order(cohort.sample)):
             raise FitError("data_changed", "The data changed after the study's first round.")
         memory = json.loads(self.earlier.memory) if self.earlier else {}
         request = SiteRound(analysis, site, self.round, self.seed, cohort.protection, self.notes, memory)
@@ -173,6 +178,14 @@ def _pending(drafts: Sequence[Draft]) -> list[Draft]:
 
 
 def _fingerprint(sample: Sample) -> str:
+    """The same in any order of the rows."""
+    parts = (values for values in vars(sample).values() if values is not None)
+    columns = [column for values in parts for column in np.atleast_2d(values.T)]
+    return hashlib.sha256(np.sort(row_hashes(columns)).data).hexdigest()
+
+
+def _in_file_order(sample: Sample) -> str:
+    """The fingerprint that release 0.1.0 stored."""
     digest = hashlib.sha256()
     for part in fields(sample):
         if (values := getattr(sample, part.name)) is not None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from rifl.errors import InputError
+from rifl.files import read_text
 from rifl.schema import Message, Name
 from rifl_agent.storage.policy import Policy
 from rifl_agent.storage.source import Source
@@ -26,7 +27,7 @@ class Config(Message):
     def read(cls, folder: Path) -> Self:
         path = folder / "site.toml"
         try:
-            return cls.parse(tomllib.loads(path.read_text("utf-8-sig")), str(path))
+            return cls.parse(tomllib.loads(read_text(path)), str(path))
         except FileNotFoundError:
             raise InputError(
                 f"There is no {path}. Give the site's folder, or run `rifl-agent init`."

@@ -50,7 +50,7 @@ class StandingRule(Scope):
 
 
 class Policy(Scope):
-    analyses: tuple[KindName, ...] = ("regression", "description")
+    analyses: tuple[KindName, ...] = ("regression", "description", "risk")
     on_faults: Literal["wait", "decline"] = "wait"
     """Whether faulty data wait for a person, or are declined at once."""
     minimums: Minimums = Minimums()

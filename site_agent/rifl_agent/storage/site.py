@@ -4,12 +4,14 @@ import os
 import secrets
 import sqlite3
 import stat
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from rifl.chain import GENESIS
 from rifl.disclosure.noise import NOISE_SECRET
 from rifl.errors import InputError
 from rifl.files import write_private
@@ -104,6 +106,41 @@ class Site:
         if (identity := self.store.identity()) is None:
             raise InputError(f"The site in {self.folder} is not enrolled. Run `rifl-agent enrol`.")
         return identity
+
+    def require_writable(self) -> None:
+        try:
+            with tempfile.TemporaryFile(dir=self.folder) as file:
+                file.write(bytes(2**16))
+                file.flush()
+            with self.store.transaction():
+                if identity := self.store.identity():
+                    self.store.set_identity(identity)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write in {self.folder}: {error.strerror}. Check its permissions and the disk."
+            ) from None
+        except sqlite3.DatabaseError as error:
+            raise self.store.explained(error) from None
+
+    def require_not_its_own(self, output: Path) -> None:
+        """No command's output may replace the site's state or data."""
+        config, target = self.config, output.resolve()
+        named = [*(source.path for source in config.datasets.values()), config.network.ca_bundle]
+        own = [
+            *self.folder.glob("site.*"),
+            *self.folder.glob("keys/*"),
+            *(self.folder / p for p in named if p),
+        ]
+        if target.exists() and any(path.exists() and path.samefile(target) for path in own):
+            raise InputError(f"{output} is one of this site's own files. Give another name.")
+
+    def verify_ledger(self, noted: str = GENESIS) -> tuple[int, str]:
+        length, head = self.ledger.verify(noted)
+        if not length and any(self.folder.glob("keys/*.pem")):  # making a key is the first entry
+            raise InputError(
+                f"The ledger in {self.folder} is empty, though the site has a key. Restore site.sqlite."
+            )
+        return length, head
 
     def requests(self) -> list[Request]:
         return [Request.of(envelope, hold) for envelope, hold in self.store.tasks()]

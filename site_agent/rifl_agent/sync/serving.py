@@ -2,12 +2,14 @@
 
 import logging
 import random
+import sqlite3
 import threading
 import time
 from collections.abc import Sequence
 
 from rifl import limits
 from rifl.errors import InputError, RefusedError, RiflError
+from rifl.files import read_text
 from rifl.study.features import FEATURES
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Inbox, Invitation, Parcel
@@ -33,6 +35,7 @@ _one_fit_at_a_time = threading.Lock()  # bounds memory when a process serves sev
 def require_ready(site: Site) -> None:
     """Raise now what no retry would mend."""
     Config.read(site.folder)
+    site.require_writable()
     if _invitation(site) is None and site.store.identity() is None:
         raise InputError(f"The site in {site.folder} is not enrolled. Run `rifl-agent enrol`.")
 
@@ -45,7 +48,8 @@ def serve(sites: Sequence[Site]) -> None:
     for thread in threads:
         thread.start()
     for thread in threads:
-        thread.join()
+        while thread.is_alive():  # on Windows, Ctrl-C cannot end a wait that has no time limit
+            thread.join(1)
 
 
 def run_once(site: Site) -> None:
@@ -66,6 +70,7 @@ def act_on(site: Site, inbox: Inbox | None) -> None:
         for request in site.requests():
             with _one_fit_at_a_time, faults.noted():
                 gate.answer(site, request)
+        gate.withdraw_notices(site)
 
 
 def parcel(site: Site) -> Parcel:
@@ -94,7 +99,9 @@ def _persist(site: Site) -> None:
         except Exception as error:  # a service outlives any one fault
             ceiling = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures, 20), LONGEST_BACKOFF_SECONDS)
             pause = random.uniform(ceiling / 2, ceiling)
-            log.warning("%s Trying again in %.1f s.", error, pause, exc_info=not isinstance(error, RiflError))
+            fault = site.store.explained(error) if isinstance(error, sqlite3.DatabaseError) else error
+            unforeseen = not isinstance(fault, RiflError | OSError)
+            log.warning("%s Trying again in %.1f s.", fault, pause, exc_info=unforeseen)
             failures += 1
             time.sleep(pause)
 
@@ -143,7 +150,7 @@ def _handle_refusal(site: Site, connection: Connection, entry: Entry, refusal: R
 
 def _invitation(site: Site) -> Invitation | None:
     path = site.folder / INVITATION_FILE
-    return Invitation.from_text(path.read_text("utf-8-sig", "replace")) if path.exists() else None
+    return Invitation.from_text(read_text(path, "replace")) if path.exists() else None
 
 
 def _enrol_if_invited(site: Site) -> None:
