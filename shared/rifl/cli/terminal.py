@@ -20,17 +20,17 @@ if TYPE_CHECKING:
     from rifl.report.tables import Extra
 
 
-def _require_html(path: Path | None) -> Path | None:
-    if path and (path.suffix.lower() not in (".html", ".htm") or not path.parent.is_dir()):
+def _require_savable(path: Path | None) -> Path | None:
+    if path and (path.suffix.lower() not in (".html", ".htm", ".docx", ".zip") or not path.parent.is_dir()):
         raise InputError(
-            f"Cannot save a report as {path}. Give a name ending in .html, in an existing folder."
+            f"Cannot save a report as {path}. Give a name ending in .html, .docx or .zip, "
+            "in an existing folder."
         )
     return path
 
 
-Report = Annotated[
-    Path | None, typer.Option(metavar="FILE.html", callback=_require_html, help="Also save the report.")
-]
+_REPORT = "Also save the report: as .html, .docx, or .zip with each table and figure."
+Report = Annotated[Path | None, typer.Option(metavar="FILE", callback=_require_savable, help=_REPORT)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
