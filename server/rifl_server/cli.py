@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from rifl.cli import remote_views as views
+from rifl.cli.remote_outputs import spare_state
 from rifl.cli.terminal import AsJson, Commands, say
 
 if TYPE_CHECKING:
@@ -103,6 +104,9 @@ def token(
     name: views.Holder,
     out: views.ProfileFile,
     role: views.RoleOption = "analyst",
+    valid_for: views.TokenLife = "90d",
+    studies: views.OnlyStudies = None,
+    answers: views.Answers = False,
     folder: Dir = None,
     database: DatabaseUrl = None,
 ) -> None:
@@ -110,7 +114,8 @@ def token(
     from rifl.wire.api import TokenRequest
     from rifl_server.service import access
 
-    request = TokenRequest.parse({"name": name, "role": role}, "The token")
+    terms = {"valid_for": valid_for, "studies": studies or None, "answers": answers}
+    request = TokenRequest.parse({"name": name, "role": role} | terms, "The token")
     with _open(folder, database) as db:
         views.new_token(lambda: access.create_token(db, access.LOCAL, request), out)
 
@@ -135,7 +140,7 @@ def rotate_certificate(folder: Dir = None, database: DatabaseUrl = None) -> None
 
 
 @app.command()
-def backup(file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None:
+def backup(file: views.OutputFile, folder: Dir = None, database: DatabaseUrl = None) -> None:
     """Save everything, private keys included, in one file. The coordinator may be running."""
     from rifl_server.store.backup import back_up
 
@@ -158,7 +163,10 @@ def restore(file: Path, folder: Dir = None, database: DatabaseUrl = None) -> Non
 @app.command()
 def carry_in(
     parcel: Annotated[Path, Argument(help="What `rifl-agent exchange` wrote.")],
-    reply: Annotated[Path, Option(metavar="FILE", help="Where to write the site's inbox and receipts.")],
+    reply: Annotated[
+        Path,
+        Option(metavar="FILE", callback=spare_state, help="Where to write the site's inbox and receipts."),
+    ],
     folder: Dir = None,
     database: DatabaseUrl = None,
 ) -> None:
@@ -186,7 +194,9 @@ def carry_in(
 
 
 @app.command()
-def carry_out(site: views.SiteArgument, file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None:
+def carry_out(
+    site: views.SiteArgument, file: views.OutputFile, folder: Dir = None, database: DatabaseUrl = None
+) -> None:
     """Write a site's tasks, receipts and results to a file, to be carried by hand."""
     from rifl.files import write_private
     from rifl.wire.api import SiteName

@@ -87,7 +87,9 @@ def _write_files(tx: Transaction, settings: ServerSettings, *, new_token: bool) 
     if authority := contact["authority"]:
         write_private(settings.dir / "ca.pem", authority.encode())
     if new_token:
-        profile = access.issue_token(tx, access.LOCAL, TokenRequest(name="operator", role="operator")).profile
+        profile = access.issue_token(
+            tx, access.LOCAL, TokenRequest(name="operator", role="operator", valid_for="365d")
+        ).profile
     elif path.exists():
         profile = Profile.parse(path.read_bytes(), str(path)).model_copy(update=contact)
     else:

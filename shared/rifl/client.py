@@ -4,18 +4,18 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from rifl import limits
-from rifl.errors import InputError, RiflError, TrustError, UnreachableError
+from rifl.errors import InputError, RefusedError, RiflError, TrustError, UnreachableError
 from rifl.report.result import Result
-from rifl.results.findings import Findings
+from rifl.results.findings import Findings, SiteCopy
 from rifl.schema import Message, describe
 from rifl.study.assumptions import AgreeOn, Majority, Reanalysis
 from rifl.study.study import Study
@@ -23,6 +23,9 @@ from rifl.text import listing
 from rifl.wire import api, keys
 from rifl.wire.messages import Bundle, Plan
 from rifl.wire.transport import HttpClient
+
+if TYPE_CHECKING:
+    from rifl.report.versions import Comparison
 
 T = TypeVar("T")
 
@@ -69,12 +72,26 @@ class Client:
         """Repeating a `key` returns the same study. With no key, so does one's own unfinished twin."""
         study = study if isinstance(study, Study) else Study.parse(study, "The study")
         study.require_decided()
-        if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
-            raise InputError("The key must be printable ASCII, with no space at either end.")
-        headers = {"idempotency-key": key} if key else {}
-        return self._call(
-            api.StudyStatus, "POST", "/v1/studies", study, headers=headers, repeatable=bool(key)
+        return self._create("/v1/studies", study, key)
+
+    def repeat(
+        self, study_id: str, *, sites: Sequence[str] | None = None, key: str | None = None
+    ) -> api.StudyStatus:
+        """A later version with the same protocol, by default at every site that is enrolled today."""
+        return self._create(
+            f"{_study(study_id)}/repeat", api.Repetition.parse({"sites": sites}, "The repetition"), key
         )
+
+    def compare(self, study_id: str) -> "Comparison":
+        """The study's published versions, side by side."""
+        from rifl.report.versions import compare
+
+        results = [self.result(version) for version in self.status(study_id).comparable or [study_id]]
+        if results[0].only_site:
+            raise RefusedError(
+                "A comparison needs hospitals' own answers. Ask the operator to grant them.", 403
+            )
+        return compare(results)
 
     def studies(self, *, state: api.StudyState | None = None) -> Iterator[api.StudyInfo]:
         """Newest first, fetched a page at a time."""
@@ -163,7 +180,11 @@ class Client:
         """The published result or a re-analysis, signed by the pinned coordinator."""
         signed = self._get(api.SignedResult, f"{_study(study_id)}/signed-result", label=label)
         newest = keys.follow(signed.keys, self.profile.coordinator_key)[-1]
-        result = Result.of(keys.verify(signed.result, Findings, newest), signed.result.digest)
+        if signed.result.holds(SiteCopy):  # for a reader, without hospitals' own answers
+            copy = keys.verify(signed.result, SiteCopy, newest)
+            result = Result.of(copy.findings, copy.result)
+        else:
+            result = Result.of(keys.verify(signed.result, Findings, newest), signed.result.digest)
         if result.run is None or (result.run.id, result.run.label) != (study_id, label and label.strip()):
             raise TrustError("The coordinator sent another study's result. Tell the operator.")
         return result
@@ -192,8 +213,18 @@ class Client:
             "POST", "/v1/sites/revoke", api.SiteName.parse({"site": site}, "The name"), repeatable=True
         )
 
-    def create_token(self, name: str, role: api.UserRole = "analyst") -> api.NewToken:
-        request = api.TokenRequest.parse({"name": name, "role": role}, "The token")
+    def create_token(
+        self,
+        name: str,
+        role: api.UserRole = "analyst",
+        *,
+        valid_for: str = "90d",
+        studies: Sequence[str] | None = None,
+        answers: bool = False,
+    ) -> api.NewToken:
+        """`studies` limits it to those ids. `answers` lets a reader see hospitals' own answers."""
+        terms = {"valid_for": valid_for, "studies": studies, "answers": answers}
+        request = api.TokenRequest.parse({"name": name, "role": role} | terms, "The token")
         return self._call(api.NewToken, "POST", "/v1/tokens", request)
 
     def tokens(self) -> list[api.TokenInfo]:
@@ -207,6 +238,12 @@ class Client:
         while entries := self._get(list[api.AuditEntry], "/v1/audit", after=after):
             yield from entries
             after = entries[-1].number
+
+    def _create(self, path: str, body: Message, key: str | None) -> api.StudyStatus:
+        if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
+            raise InputError("The key must be printable ASCII, with no space at either end.")
+        headers = {"idempotency-key": key} if key else {}
+        return self._call(api.StudyStatus, "POST", path, body, headers=headers, repeatable=bool(key))
 
     def _get(self, kind: type[T], path: str, **query: object) -> T:
         return self._call(kind, "GET", path, params=_given(**query), repeatable=True)

@@ -11,6 +11,7 @@ from http_message_signatures import HTTPMessageSigner, MappingKeyResolver, algor
 from rifl import limits
 from rifl.errors import RefusedError
 from rifl.wire import http, keys
+from rifl.wire.api import Repetition
 from rifl.wire.messages import INBOX_PATH
 from rifl.wire.outbound import KeyChange
 from rifl_server.service import access, lifecycle
@@ -31,7 +32,9 @@ LEAST_ROLE = {
     "GET /v1/studies/{id}/files": "reader",
     "GET /v1/studies/{id}/files/{name}": "reader",
     "GET /v1/studies/{id}/signed-result": "reader",
-    "GET /v1/studies/{id}/bundle": "reader",
+    "GET /v1/studies/{id}/bundle": "analyst",
+    "GET /v1/studies/{id}/comparison": "analyst",
+    "POST /v1/studies/{id}/repeat": "analyst",
     "GET /v1/sites": "reader",
     "GET /metrics": "reader",
     "POST /v1/studies": "analyst",
@@ -107,6 +110,7 @@ def test_every_route_against_every_caller(on_sqlite):
     }
     bodies = {
         "studies": lambda _: make_study(quorum).model_dump_json(),
+        "repeat": lambda _: Repetition(sites=[site.name for site in quorum]).to_bytes(),
         "reanalyses": lambda _: '{"label": "again"}',
         "extend": lambda _: '{"deadline": "30d"}',
         "revoke": lambda _: f'{{"site": "{revoked.name}"}}',

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from rifl.cli.main import app as rifl
+from rifl.errors import RefusedError
 from rifl.wire.messages import Inbox, Parcel, Receipt
 from rifl_server.cli import app as rifl_server
 from tests.server.support import Site, Threaded, make_study, unique
@@ -88,6 +89,34 @@ def test_a_reanalysis_takes_the_size_of_a_silent_site(run, on_sqlite, monkeypatc
     assert "NAME=N" in run(rifl, *command, silent.name, fails=True)
 
 
+def test_a_study_is_repeated_with_todays_sites_and_its_versions_compared(run, tmp_path, monkeypatch):
+    with Threaded(tmp_path / "coordinator") as hub:
+        monkeypatch.setenv("RIFL_PROFILE", "coordinator/operator.json")
+        sites = hub.sites(3)
+        first = hub.published_study(sites)
+        sites += hub.sites(1)
+        second = hub.client.status(json.loads(run(rifl, "study", "repeat", first.id, "--json"))["id"])
+        plans = [hub.client.plan(study.id) for study in (first, second)]
+        assert (plans[1].study.repeats, len(plans[1].roster)) == (first.hash, 4) and plans[0].seed != plans[
+            1
+        ].seed
+        for seed, site in enumerate(sites):
+            site.receipt_for(site.answer(second, seed))
+        hub.analyse()
+        third = hub.client.repeat(second.id, sites=[site.name for site in sites[1:]])
+        assert [version.id for version in third.versions] == [first.id, second.id, third.id]
+        assert f"Version 3 ({third.id})" in run(rifl, "study", "status", first.id)
+
+        compared = json.loads(run(rifl, "study", "compare", third.id, "--json"))
+        assert compared == hub.call("GET", f"/v1/studies/{first.id}/comparison").json()
+        assert [version["joined"] for version in compared["versions"]] == [[], [sites[3].name]]
+        assert "Effects, by version" in run(rifl, "study", "compare", first.id)
+        assert "Compare the versions" in hub.page(f"/studies/{first.id}")
+        assert sites[3].name in hub.page(f"/studies/{first.id}/comparison")
+        with pytest.raises(RefusedError, match="no study here"):
+            hub.open_study(sites, repeats="0" * 64)
+
+
 def test_an_operator_manages_sites_tokens_keys_and_backups(run, tmp_path, monkeypatch):
     assert "No coordinator" in run(rifl_server, "sites", fails=True)
     assert not list(tmp_path.iterdir())
@@ -108,6 +137,9 @@ def test_an_operator_manages_sites_tokens_keys_and_backups(run, tmp_path, monkey
             rifl_server, "token", "A", "--out", "absent/ada.json", fails=True
         )
         assert "is a folder" in run(rifl_server, "backup", "coordinator", fails=True)
+        for state in (hub.settings.dir).iterdir():
+            assert "another file" in run(rifl_server, "backup", state, fails=True), state
+        assert "another file" in run(rifl, "site", "invite", "Other", "--out", "auditor.json", fails=True)
         run(rifl, "token", "revoke", json.loads(run(rifl, "token", "list", "--json"))[-1]["id"])
         assert "credentials" in run(rifl, "site", "list", "--profile", "auditor.json", fails=True)
 

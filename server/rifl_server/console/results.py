@@ -16,8 +16,8 @@ from rifl_server.web.routing import Db
 router = APIRouter(prefix="/studies/{study_id}")
 
 
-def _opened(db: Db, _: SignedIn, study_id: StudyId, label: Name | None = None) -> Result:
-    return results.opened(db, study_id, label or PUBLISHED)
+def _opened(db: Db, session: SignedIn, study_id: StudyId, label: Name | None = None) -> Result:
+    return results.opened(db, session.actor, study_id, label or PUBLISHED)
 
 
 Opened = Annotated[Result, Depends(_opened)]
@@ -32,9 +32,15 @@ def show_result(request: Request, result: Opened, study_id: StudyId) -> Response
     return render(request, "result.html", study_id=study_id, files_of=files_of, **context)
 
 
+@router.get("/comparison")
+def compare_versions(request: Request, db: Db, session: SignedIn, study_id: StudyId) -> Response:
+    blocks = results.compared(db, session.actor, study_id).blocks()
+    return render(request, "comparison.html", study_id=study_id, blocks=blocks)
+
+
 @router.get("/study.json")
-def download_study(db: Db, _: SignedIn, study_id: StudyId) -> Response:
-    study = studies.plan(db, study_id).study
+def download_study(db: Db, session: SignedIn, study_id: StudyId) -> Response:
+    study = studies.plan(db, session.actor, study_id).study
     return attachment(study.model_dump_json(indent=2, exclude_none=True), study_id, None, "study.json")
 
 
@@ -44,8 +50,8 @@ def download_result(result: Opened, study_id: StudyId, label: Name | None = None
 
 
 @router.get("/bundle.json")
-def download_bundle(db: Db, _: SignedIn, study_id: StudyId, label: Name | None = None) -> Response:
-    content = b"".join(results.bundle(db, study_id, label or PUBLISHED))
+def download_bundle(db: Db, session: SignedIn, study_id: StudyId, label: Name | None = None) -> Response:
+    content = b"".join(results.bundle(db, session.actor, study_id, label or PUBLISHED))
     return attachment(content, study_id, label, "bundle.json")
 
 

@@ -85,7 +85,7 @@ def sign_in(request: Request, db: Db, form: Annotated[dict[str, str], Depends(_c
         secret = access.sign_in(db, token)
     except (RefusedError, InputError):
         request.app.state.failures.check(rate_limit.address(request.scope))
-        cause = "This token is wrong or revoked. Check it, or ask the operator for a new one."
+        cause = "This token is wrong, expired or revoked. Check it, or ask the operator for a new one."
         return render(request, "sign_in.html", 401, then=then, error=cause)
     response = redirect(then if _OWN_PAGE.fullmatch(then) else "/")
     response.set_cookie(COOKIE, secret, max_age=access.SESSION_SECONDS, **_COOKIE_RULES)

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from rifl.errors import InputError, RefusedError
 from rifl.schema import Name, StudyId
 from rifl.study.study import Study
-from rifl.wire.api import Extension
+from rifl.wire.api import Extension, Repetition
 from rifl_server.console.pages import redirect, render, status_of
 from rifl_server.console.sessions import SignedIn, Submitted
 from rifl_server.service import jobs, membership, studies
@@ -16,22 +16,22 @@ router = APIRouter()
 
 
 @router.get("/")
-def list_studies(request: Request, db: Db, _: SignedIn, before: StudyId | None = None) -> Response:
-    page = studies.page(db, before=before, limit=25)
+def list_studies(request: Request, db: Db, session: SignedIn, before: StudyId | None = None) -> Response:
+    page = studies.page(db, session.actor, before=before, limit=25)
     unfinished = (study.id for study in page.studies if study.state in studies.UNFINISHED)
-    waiting = {study_id: studies.status(db, study_id).waiting_for for study_id in unfinished}
+    waiting = {study_id: studies.status(db, session.actor, study_id).waiting_for for study_id in unfinished}
     return render(request, "studies.html", page=page, waiting=waiting, before=before)
 
 
 @router.get("/studies/new")
 def new_study(request: Request, session: SignedIn) -> Response:
-    session.actor.require("analyst")
+    session.actor.require_creator()
     return render(request, "new_study.html", text="", error=None)
 
 
 @router.post("/studies/new")
 def create_study(request: Request, db: Db, session: SignedIn, form: Submitted) -> Response:
-    session.actor.require("analyst")
+    session.actor.require_creator()
     text = form.get("text", "").removeprefix("\ufeff").replace("\r\n", "\n")
     try:
         study, _ = studies.create(db, session.actor, Study.from_text(text))
@@ -42,7 +42,7 @@ def create_study(request: Request, db: Db, session: SignedIn, form: Submitted) -
 
 @router.get("/studies/{study_id}")
 def show_study(request: Request, db: Db, session: SignedIn, study_id: StudyId) -> Response:
-    study = studies.status(db, study_id)
+    study = studies.status(db, session.actor, study_id)
     actor = session.actor
     return render(
         request,
@@ -51,6 +51,12 @@ def show_study(request: Request, db: Db, session: SignedIn, study_id: StudyId) -
         last_seen={site.name: site.last_seen for site in membership.list_sites(db)},
         may_manage=actor.may("analyst" if actor.name == study.created_by else "operator"),
     )
+
+
+@router.post("/studies/{study_id}/repeat")
+def repeat_study(db: Db, session: SignedIn, _: Submitted, study_id: StudyId) -> Response:
+    study, _is_new = studies.repeat(db, session.actor, study_id, Repetition())
+    return redirect(f"/studies/{study.id}")
 
 
 @router.post("/studies/{study_id}/close")

@@ -3,20 +3,23 @@
 import hashlib
 import secrets
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 from sqlalchemy import bindparam, select
 
-from rifl.errors import RefusedError
+from rifl.errors import InputError, RefusedError
+from rifl.study.durations import duration
 from rifl.wire.api import PAGE_SIZE, AuditEntry, NewToken, Profile, TokenInfo, TokenRequest, UserRole
 from rifl_server.service import identity
 from rifl_server.store.database import Database, Transaction
-from rifl_server.store.tables import audit, sessions, tokens
+from rifl_server.store.tables import audit, sessions, studies, tokens
 
-SESSION_SECONDS = 12 * 3600
+SESSION_HOURS = 12
+SESSION_SECONDS = SESSION_HOURS * 3600
 
-_HOLDERS = select(tokens.c.name, tokens.c.role, tokens.c.id).where(tokens.c.revoked_at.is_(None))
+_HOLDERS = tokens.select().where(tokens.c.revoked_at.is_(None), tokens.c.expires_at > bindparam("now"))
 _HOLDER = _HOLDERS.where(tokens.c.digest == bindparam("digest"))
 
 
@@ -25,6 +28,10 @@ class Actor:
     name: str
     role: UserRole
     token_id: str = ""
+    studies: tuple[str, ...] | None = None
+    """The only ones that it can see; None for all."""
+    answers: bool = True
+    """Whether it may read hospitals' own answers."""
 
     def may(self, role: UserRole) -> bool:
         return get_args(UserRole).index(self.role) >= get_args(UserRole).index(role)
@@ -33,8 +40,25 @@ class Actor:
         if not self.may(role):
             raise RefusedError(f"This needs the {role} role; yours is {self.role}. Ask the operator.", 403)
 
+    def sees(self, study_id: str) -> bool:
+        return self.studies is None or study_id in self.studies
+
+    @property
+    def may_create(self) -> bool:
+        return self.may("analyst") and self.studies is None
+
+    def require_creator(self) -> None:
+        self.require("analyst")
+        if not self.may_create:
+            raise RefusedError("This token is limited to named studies. Ask the operator for another.", 403)
+
+    def require_answers(self) -> None:
+        if not self.answers:
+            raise RefusedError("This holds hospitals' own answers. Ask the operator to grant them.", 403)
+
 
 LOCAL = Actor("rifl-server", "operator")  # whoever can open the database
+_PROVIDER = Actor("single sign-on", "operator")
 
 
 def not_recognised() -> RefusedError:
@@ -53,10 +77,10 @@ def digest(text: str) -> str:
 
 def authenticate(db: Database, token: str) -> Actor:
     with db.read() as tx:
-        holder = tx.execute(_HOLDER, {"digest": digest(token)}).first()
+        holder = tx.execute(_HOLDER, {"digest": digest(token), "now": time.time()}).mappings().first()
     if holder is None:
         raise not_recognised()
-    return Actor(*holder)
+    return _actor(holder)
 
 
 def create_token(db: Database, actor: Actor, request: TokenRequest) -> NewToken:
@@ -66,19 +90,31 @@ def create_token(db: Database, actor: Actor, request: TokenRequest) -> NewToken:
 
 
 def issue_token(tx: Transaction, actor: Actor, request: TokenRequest) -> NewToken:
-    token = f"rifl_{secrets.token_urlsafe(32)}"
-    row = {"id": secrets.token_hex(8), "name": request.name, "role": request.role, "created_at": time.time()}
+    named = set(request.studies or ())
+    if unknown := named - set(tx.scalars(select(studies.c.id).where(studies.c.id.in_(named)))):
+        raise InputError(f"No study has the id {min(unknown)}. List the studies to see theirs.")
+    token, now = f"rifl_{secrets.token_urlsafe(32)}", time.time()
+    row = {
+        "id": secrets.token_hex(8),
+        "name": request.name,
+        "role": request.role,
+        "studies": ",".join(sorted(named)) or None,
+        "answers": request.answers or request.role != "reader",
+        "created_at": now,
+        "expires_at": now + duration(request.valid_for).total_seconds(),
+    }
     tx.execute(tokens.insert(), row | {"digest": digest(token)})
-    tx.record(actor.name, "token.created", request.name, f"{request.role}, {row['id']}")
+    terms = request.model_dump_json(include={"valid_for", "studies", "answers"}, exclude_none=True)
+    tx.record(actor.name, "token.created", request.name, f"{request.role}, {row['id']}, {terms}")
     profile = Profile.model_validate(identity.contact(tx) | {"token": token})
-    return NewToken.model_validate(row | {"profile": profile})
+    return NewToken.model_validate(_fields(row) | {"profile": profile})
 
 
 def list_tokens(db: Database, actor: Actor) -> list[TokenInfo]:
     actor.require("operator")
     with db.read() as tx:
         rows = tx.execute(tokens.select().order_by(tokens.c.created_at)).mappings()
-        return [TokenInfo.model_validate(row) for row in rows]
+        return [TokenInfo.model_validate(_fields(row)) for row in rows]
 
 
 def revoke_token(db: Database, actor: Actor, token_id: str) -> None:
@@ -94,22 +130,26 @@ def revoke_token(db: Database, actor: Actor, token_id: str) -> None:
 
 def sign_in(db: Database, token: str) -> str:
     """Start a browser session; the secret that is returned belongs in a cookie."""
-    actor, secret = authenticate(db, token), secrets.token_urlsafe(32)
+    actor = authenticate(db, token)
     with db.write() as tx:
-        expires_at = time.time() + SESSION_SECONDS
-        tx.execute(
-            sessions.insert().values(digest=digest(secret), token=actor.token_id, expires_at=expires_at)
-        )
-        tx.record(actor.name, "session.started")
-    return secret
+        return _start_session(tx, actor.name, actor.token_id)
+
+
+def sign_in_vouched(db: Database, name: str, role: UserRole) -> str:
+    """For someone whom the identity provider names. Their session has a token that nobody is given, so that
+    an operator can list and revoke it."""
+    request = TokenRequest.parse({"name": name, "role": role, "valid_for": f"{SESSION_HOURS}h"}, "The name")
+    with db.write() as tx:
+        return _start_session(tx, request.name, issue_token(tx, _PROVIDER, request).id)
 
 
 def signed_in(db: Database, secret: str) -> Actor | None:
-    """A session ends when it expires, or when its token is revoked."""
-    live = (sessions.c.digest == digest(secret)) & (sessions.c.expires_at > time.time())
+    """A session ends when it or its token expires, or when the token is revoked."""
+    now = time.time()
+    live = (sessions.c.digest == digest(secret)) & (sessions.c.expires_at > now)
     with db.read() as tx:
-        holder = tx.execute(_HOLDERS.join_from(tokens, sessions).where(live)).first()
-    return Actor(*holder) if holder else None
+        holder = tx.execute(_HOLDERS.join(sessions).where(live), {"now": now}).mappings().first()
+    return _actor(holder) if holder else None
 
 
 def sign_out(db: Database, secret: str) -> None:
@@ -129,3 +169,18 @@ def audit_log(
         query = query.where(audit.c.number < before).order_by(audit.c.number.desc())
     with db.read() as tx:
         return [AuditEntry.model_validate(row) for row in tx.execute(query).mappings()]
+
+
+def _start_session(tx: Transaction, name: str, token_id: str) -> str:
+    secret, expires_at = secrets.token_urlsafe(32), time.time() + SESSION_SECONDS
+    tx.execute(sessions.insert().values(digest=digest(secret), token=token_id, expires_at=expires_at))
+    tx.record(name, "session.started")
+    return secret
+
+
+def _fields(token: Mapping[Any, Any]) -> dict[str, Any]:
+    return {**token, "studies": token["studies"] and tuple(token["studies"].split(","))}
+
+
+def _actor(token: Mapping[Any, Any]) -> Actor:
+    return Actor(token["name"], token["role"], token["id"], _fields(token)["studies"], token["answers"])

@@ -10,7 +10,7 @@ from rifl.errors import RefusedError
 from rifl.study.assumptions import Reanalysis
 from rifl.wire.api import StudyStatus
 from rifl_server.service import cost, disputes, lifecycle, studies
-from rifl_server.service.access import Actor, digest
+from rifl_server.service.access import LOCAL, Actor, digest
 from rifl_server.service.lifecycle import PUBLISHED
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import results
@@ -46,7 +46,7 @@ def reanalyse(db: Database, actor: Actor, study_id: str, reanalysis: Reanalysis)
     """Queue a labelled result from the same answers. Repeating the request changes nothing."""
     actor.require("analyst")
     with db.write() as tx:
-        if (state := studies.find(tx, study_id)["state"]) not in (*lifecycle.WITH_RESULT, "failed"):
+        if (state := studies.find(tx, actor, study_id)["state"]) not in (*lifecycle.WITH_RESULT, "failed"):
             raise RefusedError(f"The study is {state}. Only a finished study can be re-analysed.", 409)
         plan = lifecycle.plan_of(tx, study_id)
         studies.require_sites(changed := plan.study.reanalysed(reanalysis), plan.roster)
@@ -59,7 +59,7 @@ def reanalyse(db: Database, actor: Actor, study_id: str, reanalysis: Reanalysis)
             tx.record(actor.name, "reanalysis.requested", study_id, reanalysis.model_dump_json())
         elif Reanalysis.model_validate_json(earlier) != reanalysis:
             raise RefusedError("Another re-analysis has this label. Choose a new one.", 409)
-        return studies.status_in(tx, study_id)
+        return studies.status_in(tx, actor, study_id)
 
 
 def cancel(db: Database, actor: Actor, study_id: str, label: str = PUBLISHED) -> StudyStatus:
@@ -72,7 +72,7 @@ def cancel(db: Database, actor: Actor, study_id: str, label: str = PUBLISHED) ->
             studies.cancel_round(tx, actor, study_id)
         elif state != "cancelled":
             raise RefusedError("The analysis has already ended, so it cannot be cancelled.", 409)
-        return studies.status_in(tx, study_id)
+        return studies.status_in(tx, actor, study_id)
 
 
 def retry(db: Database, actor: Actor, study_id: str, label: str = PUBLISHED) -> StudyStatus:
@@ -87,7 +87,7 @@ def retry(db: Database, actor: Actor, study_id: str, label: str = PUBLISHED) -> 
             if label == PUBLISHED:
                 lifecycle.set_state(tx, study_id, "analysing", error=None)
             tx.record(actor.name, "analysis.retried", study_id, label)
-        return studies.status_in(tx, study_id)
+        return studies.status_in(tx, actor, study_id)
 
 
 def pending_lanes(tx: Transaction) -> set[int]:
@@ -120,7 +120,7 @@ def claim(db: Database, seconds: float, lane: int | None = None) -> Claim | None
     with db.read() as tx:
         job = Job(
             plan=(plan := lifecycle.plan_of(tx, study_id)),
-            study_hash=studies.find(tx, study_id)["hash"],
+            study_hash=studies.find(tx, LOCAL, study_id)["hash"],
             answers=lifecycle.signed_answers(tx, study_id),
             reanalysis=reanalysis and Reanalysis.model_validate_json(reanalysis),
         )
@@ -167,6 +167,7 @@ def finish(db: Database, claim: Claim, outcome: JobResult) -> None:
 def _state(tx: Transaction, actor: Actor, study_id: str, label: str) -> str | None:
     """Of an analysis that this person may manage; None if the study has not reached it."""
     actor.require("analyst")
+    studies.find(tx, actor, study_id)
     found = tx.execute(select(results.c.state, results.c.asked_by).where(_key(study_id, label))).first()
     if found is None or found.asked_by != actor.name:
         studies.owned(tx, actor, study_id)

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Collection
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import Select, bindparam, func, select
 
 from rifl import rounds
 from rifl.rounds import Answers
@@ -91,6 +91,7 @@ def begin(tx: Transaction, plan: Plan, payload: str, request_key: str | None = N
         "id": plan.id,
         "number": (tx.scalar(select(func.max(studies.c.number))) or 0) + 1,
         "hash": study_hash,
+        "series": tx.scalar(series_of(study.repeats)) or study.repeats or study_hash,
         "name": study.name,
         "analysis": study.analyses[0].kind,
         "rounds": len(study.schedule),
@@ -106,6 +107,10 @@ def begin(tx: Transaction, plan: Plan, payload: str, request_key: str | None = N
     tx.execute(members.insert(), [fresh | {"site": site} for site in plan.roster])
     open_round(tx, plan, 1, rounds.asked(study, plan.roster, []))
     return study_hash
+
+
+def series_of(study_hash: str | None) -> Select[str]:
+    return select(studies.c.series).where(studies.c.hash == study_hash)
 
 
 def fingerprint(study: Study) -> str:

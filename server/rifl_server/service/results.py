@@ -1,53 +1,68 @@
-"""Handing out results."""
+"""Handing out results: whole to those who may read hospitals' answers, and otherwise without them."""
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 
 from rifl.errors import RefusedError
 from rifl.report.result import Result
-from rifl.results.findings import Findings
+from rifl.results.findings import Findings, SiteCopy
+from rifl.wire import keys
 from rifl.wire.api import SignedResult
 from rifl.wire.messages import Bundle, Plan
 from rifl_server.service import identity, lifecycle, studies
-from rifl_server.service.access import digest
+from rifl_server.service.access import LOCAL, Actor, digest
 from rifl_server.service.lifecycle import PUBLISHED
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import assignments, results
 
+if TYPE_CHECKING:
+    from rifl.report.versions import Comparison
 
-def opened(db: Database, study_id: str, label: str = PUBLISHED) -> Result:
-    with db.read() as tx:
-        return _opened(stored(tx, study_id, label))
+READERS = "readers"  # whom a copy is for, when it holds no hospital's answers
 
 
-def as_json(db: Database, study_id: str, label: str = PUBLISHED) -> bytes:
+def opened(db: Database, actor: Actor, study_id: str, label: str = PUBLISHED) -> Result:
+    return _opened(_read(db, actor, study_id, label), actor.answers)
+
+
+def as_json(db: Database, actor: Actor, study_id: str, label: str = PUBLISHED) -> bytes:
     """With every field, and the first analysis's at the top too. What is signed leaves those out."""
-    with db.read() as tx:
-        return _as_json(stored(tx, study_id, label))
+    return opened(db, actor, study_id, label).model_dump_json().encode()
 
 
-@lru_cache(maxsize=4)
-def _opened(payload: str) -> Result:
-    return Result.of(Findings.read(payload), digest(payload))
-
-
-@lru_cache(maxsize=4)
-def _as_json(payload: str) -> bytes:
-    return _opened(payload).model_dump_json().encode()
-
-
-def signed(db: Database, study_id: str, label: str = PUBLISHED) -> SignedResult:
+def signed(db: Database, actor: Actor, study_id: str, label: str = PUBLISHED) -> SignedResult:
+    payload = _read(db, actor, study_id, label)
     with db.read() as tx:
         signer = identity.signer(tx)
-        return SignedResult(keys=signer.chain, result=signer.seal(Findings, stored(tx, study_id, label)))
+    if actor.answers:
+        return SignedResult(keys=signer.chain, result=signer.seal(Findings, payload))
+    findings = _for_readers(Findings.read(payload))
+    assert findings.run
+    copy = SiteCopy(study=findings.run.hash, site=READERS, result=digest(payload), findings=findings)
+    return SignedResult(keys=signer.chain, result=keys.sign(copy, signer.key))
 
 
-def bundle(db: Database, study_id: str, label: str = PUBLISHED) -> Iterator[bytes]:
+def compared(db: Database, actor: Actor, study_id: str) -> "Comparison":
+    """Of the study's published versions. It says which sites contributed, and how many patients."""
+    from rifl.report.versions import compare
+
+    versions = studies.status(db, actor, study_id).comparable or [study_id]
+    actor.require_answers()
+    return compare([opened(db, actor, version) for version in versions])
+
+
+def bundle(db: Database, actor: Actor, study_id: str, label: str = PUBLISHED) -> Iterator[bytes]:
     """As JSON. It is evidence, so that of a disputed result is given too."""
     with db.read() as tx:
-        return bundle_parts(db, tx, study_id, label)
+        studies.find(tx, actor, study_id)
+        actor.require_answers()
+        parts = bundle_parts(db, tx, study_id, label)
+    with db.write() as tx:
+        tx.record(actor.name, "bundle.read", study_id, label)
+    return parts
 
 
 def bundle_parts(db: Database, tx: Transaction, study_id: str, label: str) -> Iterator[bytes]:
@@ -75,20 +90,37 @@ def bundle_parts(db: Database, tx: Transaction, study_id: str, label: str) -> It
     return parts()
 
 
-def stored(tx: Transaction, study_id: str, label: str) -> str:
-    if label == PUBLISHED and studies.find(tx, study_id)["state"] == "disputed":
-        raise RefusedError(studies.status_in(tx, study_id).dispute_notice, 409)
-    return payload_of(tx, study_id, label)
-
-
 def payload_of(tx: Transaction, study_id: str, label: str) -> str:
     own = (results.c.study == study_id) & (results.c.label == label)
     found = tx.execute(select(results.c.payload, results.c.error).where(own)).first()
     if found and found.payload:
         return str(found.payload)
-    state = studies.find(tx, study_id)["state"]
+    state = studies.find(tx, LOCAL, study_id)["state"]
     if found:
         raise RefusedError(found.error or "The analysis is running. Wait for it, then ask again.", 409)
     if label != PUBLISHED:
         raise RefusedError("No re-analysis has this label. The study's status lists them.", 404)
     raise RefusedError(f"The study is {state} and has no result. Its status shows each site's part.", 409)
+
+
+def _read(db: Database, actor: Actor, study_id: str, label: str) -> str:
+    """A whole result holds each hospital's estimates, so nobody gets one before that is in the audit log."""
+    with db.read() as tx:
+        if studies.find(tx, actor, study_id)["state"] == "disputed" and label == PUBLISHED:
+            raise RefusedError(studies.status_in(tx, actor, study_id).dispute_notice, 409)
+        payload = payload_of(tx, study_id, label)
+    if actor.answers:
+        with db.write() as tx:
+            tx.record(actor.name, "result.read", study_id, label)
+    return payload
+
+
+@lru_cache(maxsize=2)
+def _opened(payload: str, with_answers: bool) -> Result:
+    findings = Findings.read(payload)
+    return Result.of(findings if with_answers else _for_readers(findings), digest(payload))
+
+
+def _for_readers(findings: Findings) -> Findings:
+    """What a site would get that had no part in it. No site's name is empty."""
+    return findings.for_site("").model_copy(update={"only_site": READERS})

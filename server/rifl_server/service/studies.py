@@ -14,7 +14,7 @@ from rifl.study.features import required
 from rifl.study.study import Study
 from rifl.text import listing
 from rifl.wire import feature_list
-from rifl.wire.api import Extension, StudyInfo, StudyPage, StudyState, StudyStatus
+from rifl.wire.api import Extension, Repetition, StudyInfo, StudyPage, StudyState, StudyStatus
 from rifl.wire.messages import Plan
 from rifl.wire.outbound import Notice
 from rifl_server.service import cost, lifecycle, recovery
@@ -44,7 +44,7 @@ _FEATURE_SETS = select(sites.c.features).distinct()
 
 def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> tuple[StudyStatus, bool]:
     """The study, and whether it is new. A repeated key, or with no key an unfinished twin, is not."""
-    actor.require("analyst")
+    actor.require_creator()
     study.require_decided()
     _require_answerable(study)
     twin = (studies.c.fingerprint == lifecycle.fingerprint(study)) & studies.c.state.in_(UNFINISHED)
@@ -53,7 +53,9 @@ def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> 
         if found := tx.execute(earlier.where(studies.c.request_key == key if key else twin)).first():
             if not _is_repeat(study, lifecycle.plan_of(tx, found.id)):
                 raise RefusedError("This idempotency key was used for another study. Use a new one.", 409)
-            return status_in(tx, found.id), False
+            return status_in(tx, actor, found.id), False
+        if study.repeats and tx.scalar(lifecycle.series_of(study.repeats)) is None:
+            raise InputError("repeats: no study here has this hash. Its status shows a study's hash.")
         plan = Plan(
             id=secrets.token_hex(8),
             name=study.name,
@@ -67,40 +69,52 @@ def create(db: Database, actor: Actor, study: Study, key: str | None = None) -> 
         cost.require_affordable(study, len(plan.roster))
         study_hash = lifecycle.begin(tx, plan, plan.to_bytes().decode(), key)
         tx.record(actor.name, "study.created", plan.id, study_hash)
-        return status_in(tx, plan.id), True
+        return status_in(tx, actor, plan.id), True
+
+
+def repeat(
+    db: Database, actor: Actor, study_id: str, repetition: Repetition, key: str | None = None
+) -> tuple[StudyStatus, bool]:
+    """The same protocol, as a new study."""
+    with db.read() as tx:
+        changes = {"repeats": find(tx, actor, study_id)["hash"], "sites": repetition.sites}
+        fields = lifecycle.plan_of(tx, study_id).study.model_dump(exclude_defaults=True)
+    return create(db, actor, Study.parse(fields | changes, "The repeated study"), key)
 
 
 def page(
-    db: Database, *, before: str | None = None, state: StudyState | None = None, limit: int = 50
+    db: Database, actor: Actor, *, before: str | None = None, state: StudyState | None = None, limit: int = 50
 ) -> StudyPage:
     query = studies.select().order_by(studies.c.number.desc()).limit(limit + 1)
+    if actor.studies:
+        query = query.where(studies.c.id.in_(actor.studies))
     with db.read() as tx:
         if before:
-            query = query.where(studies.c.number < find(tx, before)["number"])
+            query = query.where(studies.c.number < find(tx, actor, before)["number"])
         if state:
             query = query.where(studies.c.state == state)
         found = tuple(StudyInfo.model_validate(row) for row in tx.execute(query).mappings())
     return StudyPage(studies=found[:limit], next=found[limit - 1].id if len(found) > limit else None)
 
 
-def status(db: Database, study_id: str) -> StudyStatus:
+def status(db: Database, actor: Actor, study_id: str) -> StudyStatus:
     with db.read() as tx:
-        return status_in(tx, study_id)
+        return status_in(tx, actor, study_id)
 
 
-def is_busy(db: Database, study_id: str) -> bool:
+def is_busy(db: Database, actor: Actor, study_id: str) -> bool:
     """The opposite of `StudyStatus.settled`, without reading the roster."""
     with db.read() as tx:
         pending = select(results.c.label).where(results.c.study == study_id, results.c.state == "pending")
         return (
-            find(tx, study_id)["state"] in ("open", recovery.RECOVERING)
+            find(tx, actor, study_id)["state"] in ("open", recovery.RECOVERING)
             or tx.execute(pending).first() is not None
         )
 
 
-def plan(db: Database, study_id: str) -> Plan:
+def plan(db: Database, actor: Actor, study_id: str) -> Plan:
     with db.read() as tx:
-        return lifecycle.plan_of(tx, find(tx, study_id)["id"])
+        return lifecycle.plan_of(tx, find(tx, actor, study_id)["id"])
 
 
 def count_by_state(db: Database) -> dict[str, dict[str, int]]:
@@ -131,7 +145,7 @@ def resume(db: Database, actor: Actor, study_id: str) -> StudyStatus:
         if (state := owned(tx, actor, study_id)["state"]) != recovery.RECOVERING:
             raise RefusedError(f"The study is {state}. Only one that is recovering can be resumed.", 409)
         recovery.reopen(tx, study_id, actor.name)
-        return status_in(tx, study_id)
+        return status_in(tx, actor, study_id)
 
 
 def extend(db: Database, actor: Actor, study_id: str, extension: Extension) -> StudyStatus:
@@ -143,7 +157,7 @@ def extend(db: Database, actor: Actor, study_id: str, extension: Extension) -> S
         lifecycle.notify_roster(tx, study_id)
         tx.record(actor.name, "study.extended", study_id, extension.deadline)
         lifecycle.advance(tx, [study_id])
-        return status_in(tx, study_id)
+        return status_in(tx, actor, study_id)
 
 
 def close(db: Database, actor: Actor, study_id: str) -> StudyStatus:
@@ -152,19 +166,19 @@ def close(db: Database, actor: Actor, study_id: str) -> StudyStatus:
         study = _in_round(tx, actor, study_id, lifecycle.TAKING_ANSWERS)
         if not lifecycle.close_round(tx, study_id, study["round"], actor.name):
             raise RefusedError("Too few sites have replied for a quorum. Wait, or cancel the study.", 409)
-        return status_in(tx, study_id)
+        return status_in(tx, actor, study_id)
 
 
-def find(tx: Transaction, study_id: str) -> RowMapping:
+def find(tx: Transaction, actor: Actor, study_id: str) -> RowMapping:
     study = tx.execute(studies.select().where(studies.c.id == study_id)).mappings().first()
-    if study is None:
-        raise RefusedError("No study has this id. List the studies to see theirs.", 404)
+    if study is None or not actor.sees(study_id):
+        raise RefusedError("No study that you can see has this id. List the studies to see theirs.", 404)
     return study
 
 
 def owned(tx: Transaction, actor: Actor, study_id: str) -> RowMapping:
     actor.require("analyst")
-    study = find(tx, study_id)
+    study = find(tx, actor, study_id)
     if study["created_by"] != actor.name and not actor.may("operator"):
         raise RefusedError(f"This study is {study['created_by']}'s. Ask them, or an operator.", 403)
     return study
@@ -229,8 +243,8 @@ def _in_round(tx: Transaction, actor: Actor, study_id: str, states: Collection[s
     return study
 
 
-def status_in(tx: Transaction, study_id: str) -> StudyStatus:
-    study = find(tx, study_id)
+def status_in(tx: Transaction, actor: Actor, study_id: str) -> StudyStatus:
+    study = find(tx, actor, study_id)
     this, unasked = {"id": study_id}, ["not_asked"] * study["round"]
     progress = {
         site: {"name": site, "rounds": [*unasked], "acknowledged": acknowledged, "disputes": disputes}
@@ -242,12 +256,18 @@ def status_in(tx: Transaction, study_id: str) -> StudyStatus:
         progress[site]["upgrade_needed"] = not progress[site]["acknowledged"]
     for site, round, state, reason, notice in tx.execute(_ASSIGNMENTS, this).all():
         progress[site]["rounds"][round - 1] = state
-        progress[site]["reason"] = reason
+        progress[site]["reason"] = reason if actor.answers else None
         if notice and state in ("waiting", "absent"):
-            progress[site] |= Notice.read(notice).model_dump(include={"delay", "columns"})
+            shown = {"delay", "columns"} if actor.answers else {"delay"}
+            progress[site] |= Notice.read(notice).model_dump(include=shown)
     others = select(results.c.label, results.c.state, results.c.error).order_by(results.c.created_at)
     reanalyses = tx.execute(others.where(results.c.study == study_id, results.c.label != lifecycle.PUBLISHED))
+    series = tx.execute(
+        studies.select().where(studies.c.series == study["series"]).order_by(studies.c.created_at)
+    )
+    versions = [version for version in series.mappings() if actor.sees(version["id"])]
     details = {
+        "versions": versions if len(versions) > 1 else (),
         "sites": [progress[site] for site in sorted(progress)],
         "reanalyses": reanalyses.mappings().all(),
     }

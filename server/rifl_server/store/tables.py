@@ -37,6 +37,9 @@ tokens = Table(
     _required("role"),
     _required("created_at", Double),
     Column("revoked_at", Double),
+    _required("expires_at", Double),
+    Column("studies", Text),  # the ids to which it is limited, joined by commas
+    _required("answers", Boolean),  # whether it may read hospitals' own answers
 )
 
 sessions = Table(
@@ -97,10 +100,12 @@ studies = Table(
     _required("fingerprint"),  # of the study as it was sent
     _required("features"),  # those that it requires of an agent
     Column("request_key", Text),
+    _required("series"),  # the hash of its first version
     Column("result", Text),  # the digest of the published one
     Column("closure", Text),  # the furthest that a site has returned
     Column("error", Text),
     Index("studies_by_state", "state"),
+    Index("studies_by_series", "series"),
 )
 
 plans = Table(  # apart from `studies`, whose rows are read and rewritten often

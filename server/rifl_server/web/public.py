@@ -23,6 +23,7 @@ _EXTRA_SCHEMAS = (
     Study,
     Reanalysis,
     api.Extension,
+    api.Repetition,
     api.InvitationRequest,
     api.TokenRequest,
     api.Problem,

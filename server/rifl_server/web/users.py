@@ -90,7 +90,30 @@ def create_study(
     idempotency_key: Annotated[Name | None, Header()] = None,
 ) -> api.StudyStatus:
     """Analyst. A repeated key returns the same study. With no key, so does one's own unfinished twin."""
-    status, is_new = studies.create(db, actor, Study.parse(body, "The study"), idempotency_key)
+    actor.require_creator()
+    return _created(response, *studies.create(db, actor, Study.parse(body, "The study"), idempotency_key))
+
+
+@analysts.post(
+    "/v1/studies/{id}/repeat",
+    status_code=201,
+    openapi_extra=request_body(api.Repetition),
+    responses={200: {"model": api.StudyStatus, "description": "It had already been created."}},
+)
+def repeat_study(
+    db: Db,
+    actor: CurrentActor,
+    id: StudyId,
+    body: Body,
+    response: Response,
+    idempotency_key: Annotated[Name | None, Header()] = None,
+) -> api.StudyStatus:
+    """Analyst. Creates a later version of a study, with the same protocol."""
+    repetition = api.Repetition.parse(body, "The repetition")
+    return _created(response, *studies.repeat(db, actor, id, repetition, idempotency_key))
+
+
+def _created(response: Response, status: api.StudyStatus, is_new: bool) -> api.StudyStatus:
     response.status_code = 201 if is_new else 200
     response.headers["location"] = f"/v1/studies/{status.id}"
     return status
@@ -98,31 +121,36 @@ def create_study(
 
 @analysts.get("/v1/studies")
 def list_studies(
-    db: Db, before: StudyId | None = None, state: api.StudyState | None = None, limit: Limit = 50
+    db: Db,
+    actor: CurrentActor,
+    before: StudyId | None = None,
+    state: api.StudyState | None = None,
+    limit: Limit = 50,
 ) -> api.StudyPage:
-    return studies.page(db, before=before, state=state, limit=limit)
+    return studies.page(db, actor, before=before, state=state, limit=limit)
 
 
 @analysts.get("/v1/studies/{id}")
 async def study_status(
     request: Request,
     db: Db,
+    actor: CurrentActor,
     id: StudyId,
     wait: Annotated[float, Query(ge=0, le=limits.LONG_POLL_SECONDS)] = 0,
 ) -> api.StudyStatus:
     """Waits up to `wait` seconds for the study to end or stall, and for its re-analyses to finish."""
     long_polls, deadline = request.app.state.long_polls, asyncio.get_running_loop().time() + wait
     with long_polls.subscribe(ANY_CHANGE) as changed:
-        while wait and await run_in_threadpool(studies.is_busy, db, id):
+        while wait and await run_in_threadpool(studies.is_busy, db, actor, id):
             if not await long_polls.wait(changed, deadline):
                 break
-    return await run_in_threadpool(studies.status, db, id)
+    return await run_in_threadpool(studies.status, db, actor, id)
 
 
 @analysts.get("/v1/studies/{id}/plan")
-def study_plan(db: Db, id: StudyId) -> Plan:
+def study_plan(db: Db, actor: CurrentActor, id: StudyId) -> Plan:
     """The study as frozen, with its roster and seed."""
-    return studies.plan(db, id)
+    return studies.plan(db, actor, id)
 
 
 @analysts.post("/v1/studies/{id}/cancel")
@@ -162,49 +190,57 @@ def reanalyse(db: Db, actor: CurrentActor, id: StudyId, body: Body) -> api.Study
 
 
 @analysts.get("/v1/studies/{id}/result", response_model=Result)
-def result(db: Db, id: StudyId, label: ResultLabel) -> Response:
-    return Response(results.as_json(db, id, label), media_type="application/json")
+def result(db: Db, actor: CurrentActor, id: StudyId, label: ResultLabel) -> Response:
+    return Response(results.as_json(db, actor, id, label), media_type="application/json")
 
 
 @analysts.get("/v1/studies/{id}/result.csv", response_class=_Csv)
-def result_as_csv(db: Db, id: StudyId, label: ResultLabel, sites: bool = False) -> Response:
+def result_as_csv(
+    db: Db, actor: CurrentActor, id: StudyId, label: ResultLabel, sites: bool = False
+) -> Response:
     """One row for each target or, with `sites`, for each target and site."""
     name = file_name(id, None if label == PUBLISHED else label, "sites.csv" if sites else "targets.csv")
     headers = {"content-disposition": f'attachment; filename="{name}"'}
-    return _Csv(results.opened(db, id, label).to_csv(sites=sites), headers=headers)
+    return _Csv(results.opened(db, actor, id, label).to_csv(sites=sites), headers=headers)
 
 
 @analysts.get("/v1/studies/{id}/report.html", response_class=HTMLResponse)
-def report(db: Db, id: StudyId, label: ResultLabel) -> Response:
+def report(db: Db, actor: CurrentActor, id: StudyId, label: ResultLabel) -> Response:
     from rifl.report.page import POLICY  # it brings Matplotlib
 
-    page = results.opened(db, id, label).to_html()
+    page = results.opened(db, actor, id, label).to_html()
     return HTMLResponse(page, headers={"content-security-policy": POLICY})
 
 
+@analysts.get("/v1/studies/{id}/comparison", responses={200: {"content": {"application/json": {}}}})
+def compare_versions(db: Db, actor: CurrentActor, id: StudyId) -> Response:
+    """The study's published versions, side by side."""
+    return Response(results.compared(db, actor, id).model_dump_json(), media_type="application/json")
+
+
 @analysts.get("/v1/studies/{id}/files")
-def list_files(db: Db, id: StudyId, label: ResultLabel) -> dict[str, str]:
+def list_files(db: Db, actor: CurrentActor, id: StudyId, label: ResultLabel) -> dict[str, str]:
     """The name of each of the result's files, and what it holds."""
-    return results.opened(db, id, label).files()
+    return results.opened(db, actor, id, label).files()
 
 
 @analysts.get(
     "/v1/studies/{id}/files/{name}", response_class=Response, responses={200: {"content": {"*/*": {}}}}
 )
-def download_file(db: Db, id: StudyId, name: FileName, label: ResultLabel) -> Response:
+def download_file(db: Db, actor: CurrentActor, id: StudyId, name: FileName, label: ResultLabel) -> Response:
     """The report for Word, a table as CSV, a figure as SVG, PDF or PNG, or all of them as ZIP."""
-    return file_of(results.opened(db, id, label), name)
+    return file_of(results.opened(db, actor, id, label), name)
 
 
 @analysts.get("/v1/studies/{id}/signed-result", response_model=api.SignedResult)
-def signed_result(db: Db, id: StudyId, label: ResultLabel) -> Response:
-    return json_response(results.signed(db, id, label))
+def signed_result(db: Db, actor: CurrentActor, id: StudyId, label: ResultLabel) -> Response:
+    return json_response(results.signed(db, actor, id, label))
 
 
 @analysts.get("/v1/studies/{id}/bundle", response_model=Bundle)
-def bundle(db: Db, id: StudyId, label: ResultLabel) -> Response:
+def bundle(db: Db, actor: CurrentActor, id: StudyId, label: ResultLabel) -> Response:
     """All that `rifl verify` needs to recompute the result offline."""
-    return StreamingResponse(results.bundle(db, id, label), media_type="application/json")
+    return StreamingResponse(results.bundle(db, actor, id, label), media_type="application/json")
 
 
 @operators.get("/v1/sites")

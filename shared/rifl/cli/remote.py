@@ -11,7 +11,7 @@ from rifl.cli.remote_study import ProfileOption, connect, study
 from rifl.cli.terminal import AsJson, Commands, print_json, say
 
 if TYPE_CHECKING:
-    from rifl.wire.api import AuditEntry
+    from rifl.wire.api import AuditEntry, TokenInfo
 
 site = Commands("List, invite and revoke sites.")
 token = Commands("Make, list and revoke people's tokens.")
@@ -125,11 +125,19 @@ def create_token(
     name: views.Holder,
     out: views.ProfileFile,
     role: views.RoleOption = "analyst",
+    valid_for: views.TokenLife = "90d",
+    studies: views.OnlyStudies = None,
+    answers: views.Answers = False,
     profile: ProfileOption = None,
 ) -> None:
     """Make a token, and save it as a profile."""
     with connect(profile) as client:
-        views.new_token(lambda: client.create_token(name, role), out)
+        views.new_token(
+            lambda: client.create_token(
+                name, role, valid_for=valid_for, studies=studies or None, answers=answers
+            ),
+            out,
+        )
 
 
 @token.command("list")
@@ -138,8 +146,8 @@ def list_tokens(profile: ProfileOption = None, as_json: AsJson = False) -> None:
     with connect(profile) as client:
         views.listing(
             client.tokens(),
-            ("Id", "Name", "Role", "Created", "Revoked"),
-            lambda t: (t.id, t.name, t.role, views.when(t.created_at), views.when(t.revoked_at)),
+            ("Id", "Name", "Role", "Answers", "Studies", "Created", "Expires", "Revoked"),
+            _token,
             as_json,
         )
 
@@ -180,6 +188,16 @@ def verify_log(
         print_json({"entries": entries, "head": newest})
     else:
         say(f"The chain of {entries} entries holds. Keep its head elsewhere, to give as --head:\n{newest}")
+
+
+def _token(token: "TokenInfo") -> tuple[object, ...]:
+    rights = (token.role, "yes" if token.answers else "", " ".join(token.studies or ["all"]))
+    return (
+        token.id,
+        token.name,
+        *rights,
+        *map(views.when, (token.created_at, token.expires_at, token.revoked_at)),
+    )
 
 
 def _entry(entry: "AuditEntry") -> tuple[object, ...]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option, echo
 
 from rifl.cli import remote_views as views
+from rifl.cli.remote_outputs import spare_state
 from rifl.cli.terminal import AsJson, Commands, Report, print_json, print_table, say, show_result
 from rifl.errors import InputError
 from rifl.report.safe import printable
@@ -24,7 +25,11 @@ ProfileOption = Annotated[
 ]
 StudyArgument = Annotated[str, Argument(help="The study's id.")]
 Label = Annotated[str | None, Option(help="Of a re-analysis; by default, the published result.")]
-Csv = Annotated[Path | None, Option(metavar="FILE", help="Also save one row for each target.")]
+Key = Annotated[str | None, Option(help="Any text; repeating it never makes a second study.")]
+Wait = Annotated[bool, Option("--wait", help="Wait for the result, and show it.")]
+Csv = Annotated[
+    Path | None, Option(metavar="FILE", callback=spare_state, help="Also save one row for each target.")
+]
 State = Literal["open", "stalled", "recovering", "analysing", "published", "disputed", "failed", "cancelled"]
 
 
@@ -45,8 +50,8 @@ def template() -> None:
 @study.command()
 def create(
     file: Annotated[Path, Argument(help="The study, in TOML or JSON.")],
-    key: Annotated[str | None, Option(help="Any text; repeating it never makes a second study.")] = None,
-    wait: Annotated[bool, Option("--wait", help="Wait for the result, and show it.")] = False,
+    key: Key = None,
+    wait: Wait = False,
     profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -55,18 +60,40 @@ def create(
 
     specification = Study.from_file(file)
     with connect(profile) as client:
-        created = client.create_study(specification, key=key)
-        if wait:
-            echo(f"Waiting for study {created.id}.", err=True)
-            _show(client.wait(created.id, watch=_delay_printer()), as_json)
-        else:
-            _show_status(created, as_json)
+        _follow(client, client.create_study(specification, key=key), wait, as_json)
+
+
+@study.command()
+def repeat(
+    id: StudyArgument,
+    site: Annotated[
+        list[str] | None, Option(help="A site to ask. Repeatable; by default, all that are enrolled today.")
+    ] = None,
+    key: Key = None,
+    wait: Wait = False,
+    profile: ProfileOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a study's protocol again, as a later version of it."""
+    with connect(profile) as client:
+        _follow(client, client.repeat(id, sites=site or None, key=key), wait, as_json)
+
+
+@study.command()
+def compare(id: StudyArgument, profile: ProfileOption = None, as_json: AsJson = False) -> None:
+    """Show a study's published versions side by side."""
+    with connect(profile) as client:
+        comparison = client.compare(id)
+    if as_json:
+        print_json(comparison)
+    else:
+        echo(str(comparison))
 
 
 @study.command("list")
 def list_studies(
     state: State | None = None,
-    limit: Annotated[int, Option(min=1, help="The most to show.")] = 50,
+    limit: Annotated[int, Option(min=1, max=10**9, help="The most to show.")] = 50,
     profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -203,7 +230,9 @@ def reanalyse(
 
 
 @study.command()
-def bundle(id: StudyArgument, file: Path, label: Label = None, profile: ProfileOption = None) -> None:
+def bundle(
+    id: StudyArgument, file: views.OutputFile, label: Label = None, profile: ProfileOption = None
+) -> None:
     """Save the study, the signed answers and the result, for `rifl verify`."""
     with connect(profile) as client:
         file.write_bytes(client.bundle(id, label=label).to_bytes())
@@ -215,6 +244,14 @@ def _size(text: str) -> tuple[str, int]:
     if not (name and patients.isdecimal()):
         raise InputError(f'--size {text!r} is not NAME=N. Write it as in --size "North=1200".')
     return name, int(patients)
+
+
+def _follow(client: "Client", created: "StudyStatus", wait: bool, as_json: bool) -> None:
+    if wait:
+        echo(f"Waiting for study {created.id}.", err=True)
+        _show(client.wait(created.id, watch=_delay_printer()), as_json)
+    else:
+        _show_status(created, as_json)
 
 
 def _show(result: "Result", as_json: bool, csv: Path | None = None, report: Path | None = None) -> None:
@@ -234,6 +271,9 @@ def _show_status(status: "StudyStatus", as_json: bool) -> None:
         say(f"Round {status.round} of {status.rounds} has its deadline at {views.when(status.deadline)}.")
     for notice in filter(None, (status.recovery_notice, status.dispute_notice, status.upgrade_notice)):
         say(notice)
+    for number, version in enumerate(status.versions, start=1):
+        which = "this one" if version.id == status.id else version.id
+        say(f"Version {number} ({which}), created {views.when(version.created_at)}: {version.state}.")
     for reanalysis in status.reanalyses:
         say(f'Re-analysis "{reanalysis.label}": {reanalysis.state}. {reanalysis.error or ""}'.strip())
     rounds = (f"Round {number}" for number in range(1, status.round + 1))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 from typer import Argument, Option
 
+from rifl.cli.remote_outputs import spare_state
 from rifl.cli.terminal import print_json, print_table, say
 from rifl.errors import InputError
 from rifl.files import private_file, write_private
@@ -19,10 +20,18 @@ T = TypeVar("T")
 SiteArgument = Annotated[str, Argument(help="The site's name.")]
 ValidFor = Annotated[str, Option(help="How long the invitation lasts, as in 48h or 7d.")]
 Rekey = Annotated[bool, Option("--rekey", help="Replace the key of an enrolled or revoked site.")]
-InvitationFile = Annotated[Path | None, Option(metavar="FILE", help="Save it instead of printing it.")]
+OutputFile = Annotated[Path, Argument(callback=spare_state)]
+InvitationFile = Annotated[
+    Path | None, Option(metavar="FILE", callback=spare_state, help="Save it instead of printing it.")
+]
 Holder = Annotated[str, Argument(help="Whose token it is.")]
 ProfileFile = Annotated[Path, Option(metavar="FILE", help="Where to save the profile.")]
 RoleOption = Annotated[Literal["reader", "analyst", "operator"], Option()]
+TokenLife = Annotated[str, Option(help="How long the token lasts, as in 30d.")]
+OnlyStudies = Annotated[
+    list[str] | None, Option("--study", metavar="ID", help="Limit it to this study. Repeatable.")
+]
+Answers = Annotated[bool, Option("--answers", help="Let a reader see hospitals' own answers.")]
 
 
 def listing(
@@ -67,3 +76,4 @@ def new_token(create: Callable[[], "api.NewToken"], out: Path) -> None:
         token = create()
         file.write(token.profile.to_bytes())
     say(f"Saved {out}, the profile of {token.name} ({token.role}, token {token.id}). Keep it secret.")
+    say(f"It expires at {when(token.expires_at)}.")

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints
+from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints, model_validator
 
+from rifl import limits
 from rifl.chain import GENESIS, HashChain
 from rifl.disclosure.refusals import Refusal
 from rifl.schema import Digest, Message, Name, PublicKey, StudyId
@@ -61,13 +62,27 @@ class TokenRequest(Message):
     name: Name
     """Whose token it is. Studies and the audit log carry this name."""
     role: UserRole = "analyst"
+    valid_for: Duration = "90d"
+    studies: tuple[StudyId, ...] | None = Field(default=None, min_length=1, max_length=PAGE_SIZE)
+    """The only studies that it can see; by default, all. Such a token cannot create one."""
+    answers: bool = False
+    """Lets a reader see hospitals' own answers, as the other roles do."""
+
+    @model_validator(mode="after")
+    def _limits_no_operator(self) -> Self:
+        if self.studies and self.role == "operator":
+            raise ValueError("an operator can make any token, so limit only a reader or analyst to `studies`")
+        return self
 
 
 class TokenInfo(ApiReply):
     id: Id
     name: Name
     role: UserRole
+    studies: tuple[StudyId, ...] | None = None
+    answers: bool
     created_at: AwareDatetime
+    expires_at: AwareDatetime
     revoked_at: AwareDatetime | None = None
 
 
@@ -110,6 +125,11 @@ class SiteInfo(ApiReply):
 class Extension(Message):
     deadline: Duration
     """The open round's new deadline, counted from now."""
+
+
+class Repetition(Message):
+    sites: tuple[Name, ...] | None = Field(default=None, max_length=limits.SITES)
+    """By default, every site that is enrolled today."""
 
 
 class StudyInfo(ApiReply):
@@ -169,6 +189,13 @@ class ReanalysisInfo(ApiReply):
 class StudyStatus(StudyInfo):
     sites: tuple[SiteProgress, ...]
     reanalyses: tuple[ReanalysisInfo, ...] = ()
+    versions: tuple[StudyInfo, ...] = ()
+    """If it repeats a study or has been repeated: all its versions, itself included, oldest first."""
+
+    @property
+    def comparable(self) -> list[str]:
+        """The ids of the versions that have a result."""
+        return [version.id for version in self.versions or [self] if version.state == "published"]
 
     @property
     def waiting_for(self) -> list[str]:
@@ -231,7 +258,7 @@ class StudyPage(ApiReply):
 class SignedResult(ApiReply):
     keys: tuple[Envelope, ...]
     result: Envelope
-    """Signed by the newest of `keys`."""
+    """Signed by the newest of `keys`. Without the right to hospitals' answers, it is a copy like a site's."""
 
 
 class AuditEntry(ApiReply):

@@ -1,6 +1,7 @@
 """Keep what recovery, bounded work, limited tokens and sites' notices need."""
 
 import hashlib
+import time
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,6 +23,7 @@ def upgrade() -> None:
         ("studies", "result"),
         ("studies", "closure"),
         ("results", "claim"),
+        ("tokens", "studies"),
     ]:
         op.add_column(table, sa.Column(name, sa.Text()))
     _add("members", "awaited", sa.Boolean(), sa.false())
@@ -30,6 +32,12 @@ def upgrade() -> None:
     _add("results", "asked_by", sa.Text(), "")
     _add("results", "started_at", sa.Double(), "0")
     op.create_index("results_by_asker", "results", ["asked_by", "started_at"])
+    _add("studies", "series", sa.Text(), "")
+    op.execute("UPDATE studies SET series = hash")
+    op.create_index("studies_by_series", "studies", ["series"])
+    # Existing tokens keep all that they could do, for a year.
+    _add("tokens", "expires_at", sa.Double(), str(int(time.time()) + 365 * 86400))
+    _add("tokens", "answers", sa.Boolean(), sa.true())
     op.create_table(
         "promises",
         sa.Column("study", sa.Text(), sa.ForeignKey("studies.id"), primary_key=True),
