@@ -180,7 +180,7 @@ def growth(case, rng, patients, draws=50):
     for exact in True, *[False] * draws:
         answer = {name: value for (at, name), value in released(case.studies[:1], table, rng, exact).items()}
         found.append(answer.get("estimates.arm=1: risk.se") or answer.get("cov[0][0]", np.nan) ** 0.5)
-    return np.nanmedian(found[1:]) / found[0] - 1
+    return np.nan if np.isnan(found[1:]).all() else np.nanmedian(found[1:]) / found[0] - 1
 
 
 def main():

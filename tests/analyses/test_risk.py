@@ -210,3 +210,10 @@ def test_an_answer_that_does_not_suit_the_study_is_refused(change):
     change(fields := json.loads(summary.model_dump_json()))
     with pytest.raises(InputError, match="does not suit"):
         check(DESIGN.study.analyses[0], "A", summary.parse(fields, "It"), None, [])
+
+
+@pytest.mark.parametrize(("largest", "shown"), [(400, True), (4000, False)])
+def test_sites_are_not_shown_a_curve_that_is_nearly_one_sites(largest, shown):
+    rng = np.random.default_rng(0)
+    curves = run([DESIGN.hospital(rng, n, 0.3, 0) for n in (largest, 400, 80, 80, 80)]).particulars["curves"]
+    assert [bool(curve.for_sites().points) for curve in curves] == [shown, shown]

@@ -69,12 +69,13 @@ def _curves(findings: Findings) -> dict[str, Curve]:
     result, planned, naming = findings.analyses[0], findings.planned, names.naming(findings)
     if not (isinstance(result, RiskResult) and planned and naming):
         return {}
-    arm = planned.arm
-    words = [naming.level(arm, curve.arm) if arm and curve.arm else "All" for curve in result.curves]
-    return {
-        f"{name} ({curve.arm})" if words.count(name) > 1 else name: curve
-        for name, curve in zip(words, result.curves, strict=True)
-    }
+    if (arm := planned.arm) is None:
+        return {"All": result.curves[0]} if result.curves else {}
+    levels = [curve.arm or "" for curve in result.curves]
+    words = [naming.level(arm, own) for own in levels]
+    if words == levels or len(set(words)) < len(words):  # a bare code says nothing
+        words = [f"{naming.covariate(arm)} {own}" for own in levels]
+    return dict(zip(words, result.curves, strict=True))
 
 
 def _left_out(findings: Findings, curves: dict[str, Curve]) -> str:

@@ -102,7 +102,7 @@ class RiskResult(AnalysisResult):
     """One for each arm, of all the sites together."""
 
     def for_site(self, site: str) -> Self:
-        curves = (curve.resting_on(_FEWEST_OTHERS + 1) for curve in self.curves)
+        curves = (curve.for_sites() for curve in self.curves)
         return super().for_site(site).model_copy(update={"curves": tuple(c for c in curves if c.points)})
 
 

@@ -10,6 +10,8 @@ class PooledEstimate(Interval):
 
     estimate: float
     sites: int
+    shows_a_site: bool = False
+    """Whether one site could take out its own part, and be left with little but another's."""
 
 
 class RiskAtTime(Record):
@@ -27,11 +29,9 @@ class Curve(Record):
     restricted_mean: PooledEstimate | None = None
     """Up to the horizon: survival or, where events compete, the time lost to this one."""
 
-    def resting_on(self, sites: int) -> Self:
-        """Without the estimates of fewer sites than these."""
-
+    def for_sites(self) -> Self:
         def kept(pooled: PooledEstimate | None) -> PooledEstimate | None:
-            return pooled if pooled and pooled.sites >= sites else None
+            return pooled if pooled and not pooled.shows_a_site else None
 
         points = tuple(point for point in self.points if kept(point.risk))
         return self.model_copy(update={"points": points, "restricted_mean": kept(self.restricted_mean)})

@@ -26,6 +26,10 @@ from rifl.study.risk import arms_of, quantities
 # Of the consortium's share of patients followed. Below it, a site's last few would speak for all of its size.
 LEAST_FOLLOW_UP = 0.2
 LEAST_DIVISOR = 0.01  # noise can take M to zero
+FEWEST_OTHERS, MOST_OF_OTHERS = (
+    3,
+    0.9,
+)  # sites, and one's share of their patients, behind what a site is shown
 
 
 def pooled_curves(analysis: Analysis, grid: Grid, summaries: Sequence[RiskSummary]) -> tuple[Curve, ...]:
@@ -81,10 +85,7 @@ def _risks(sites: Sequence[ArmRisks], weights: Floats, z: float) -> list[PooledE
         np.minimum.accumulate((risks - z * errors)[::-1])[::-1],
         np.maximum.accumulate(risks + z * errors),
     )
-    rows = zip(*np.clip([risks, lower, upper], 0, 1), np.count_nonzero(weights, axis=0), strict=False)
-    found = [
-        PooledEstimate(estimate=risk, lower=low, upper=high, sites=count) for risk, low, high, count in rows
-    ]
+    found = [_estimate(row, weights[:, k], 1) for k, row in enumerate(zip(risks, lower, upper, strict=True))]
     return [*found, *[None] * (weights.shape[1] - times)]
 
 
@@ -114,5 +115,13 @@ def _restricted_mean(
     lost = sum(w * one.value for w, one in given) / weights.sum()
     reach = z * np.linalg.norm([w * one.se for w, one in given]) / weights.sum()
     mean = grid.horizon - lost if survival else lost
-    estimate, lower, upper = np.clip([mean, mean - reach, mean + reach], 0, grid.horizon)
-    return PooledEstimate(estimate=estimate, lower=lower, upper=upper, sites=len(given))
+    return _estimate((mean, mean - reach, mean + reach), weights, grid.horizon)
+
+
+def _estimate(numbers: Sequence[float], weights: Floats, most: float) -> PooledEstimate:
+    """From the value and its limits, which lie between 0 and `most`."""
+    estimate, lower, upper = np.clip(numbers, 0, most)
+    ranked = np.sort(weights[weights > 0])
+    others = np.delete(ranked, -2) if len(ranked) > 1 else ranked  # as the second largest site sees them
+    shows = len(others) < FEWEST_OTHERS or others[-1] > MOST_OF_OTHERS * others.sum()
+    return PooledEstimate(estimate=estimate, lower=lower, upper=upper, sites=len(ranked), shows_a_site=shows)
