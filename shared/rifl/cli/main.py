@@ -24,7 +24,9 @@ app = Commands("An interval for the effect that most sites share.").with_version
 
 @app.command()
 def demo(
-    analysis: Annotated[Literal["regression", "highdim", "tate", "maximin"], typer.Option()] = "regression",
+    analysis: Annotated[
+        Literal["regression", "trial", "highdim", "tate", "maximin"], typer.Option()
+    ] = "regression",
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 1,
     write: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Only save the study and the simulated files.")

@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from rifl.schema import Name
 from rifl.study.covariates import AnyGrouping
-from rifl.study.criteria import Criterion
+from rifl.study.criteria import Criteria, Criterion
 from rifl.study.kinds import AnyOptions
 from rifl.study.model import Model
 from rifl.study.options import KindName, Role
@@ -99,15 +99,17 @@ class Analysis(Question):
 def described_once(analyses: Sequence[Analysis]) -> Iterator[Analysis]:
     """Each Table 1 is another look at the same patients, so none is asked for that another analysis gives."""
     has_description = any(analysis.kind == "description" for analysis in analyses)
-    earlier: list[Analysis] = []
+    earlier: list[tuple[Criteria, set[str]]] = []
     for analysis in analyses:
-        repeats = analysis.role != "primary" and any(
-            other.include == analysis.include
-            and all(covariate in other.model.covariates for covariate in analysis.model.covariates)
-            for other in earlier
+        own = (
+            {covariate.model_dump_json() for covariate in analysis.model.covariates}
+            if analyses[1:]
+            else set()
         )
-        if has_description or repeats:
+        repeats = any(include == analysis.include and own <= covariates for include, covariates in earlier)
+        if has_description or (repeats and analysis.role != "primary"):
             yield analysis.model_copy(update={"has_baseline": False})
-        else:
-            earlier += [] if analysis.role == "negative_control" else [analysis]
-            yield analysis
+            continue
+        if analysis.role != "negative_control":  # which a report never leads with
+            earlier.append((analysis.include, own))
+        yield analysis

@@ -31,10 +31,23 @@ majority = { undecided = true }
 # quorum = 3                      # replies needed by then; by default, more than half
 # share_estimates = false         # true: each site sees the others' estimates
 
+# arm = "RXASP"                   # the groups that descriptions and absolute risks compare
+# subgroups = [{ column = "SEX", levels = ["F", "M"] }]   # each level's effect, and a test of interaction
+
 ## For several analyses in one study, list them at the end. Each inherits whatever it does not state:
 ##   [[analyses]]
-##   name = "75 and over"
-##   include = [{ column = "AGE", min = 75 }]
+##   name = "Death"
+##   role = "primary"
+##   [[analyses]]
+##   name = "Table 1"
+##   analysis = "description"
+##   [[analyses]]
+##   name = "Survival"
+##   analysis = { kind = "risk", times = [14, 30, 90, 180] }
+##   [[analyses]]
+##   name = "Early deaths"
+##   role = "sensitivity"
+##   model.outcome.horizon = 14
 
 [model]
 family = "cox"                    # or "logistic", "risk_ratio", "poisson", "gaussian", "fine_gray"
@@ -47,6 +60,9 @@ covariates = [
   # { column = "RSBP", type = "numeric", transform = "log", range = [50, 300] },
   ## Bands include their lower end: <6, [6,24) and >=24.
   # { column = "RDELAY", type = "numeric", cuts = [6, 24] },
+  ## A natural cubic spline, shown as a curve against the reference.
+  # { column = "GLUCOSE", knots = [4, 6, 8, 14], reference = 6 },
+  # { column = "RCONSC", levels = ["F", "impaired"], merge = { impaired = ["D", "U"] } },
 ]
 # interactions = [["RXASP", "AGE"]]
 # strata = "STYPE"                # Cox only
@@ -61,7 +77,7 @@ covariates = [
 [model.outcome]
 column = "DIED"
 time = "TD"                       # Cox only; or give `start_date` and `end_date` columns
-# event_value = "1"
+# event_value = "1"               # or a list of values
 # non_event_value = "0"
 # horizon = 180                   # censor follow-up here
 # entry = "ENTRY"                 # delayed entry, or the start of a start-stop row
