@@ -142,8 +142,6 @@ def test_one_fault_gives_one_error_at_its_field(changes, start):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (TEMPLATE.encode("utf-16"), "Save it as UTF-8"),
-        (TEMPLATE.encode("utf-16-le"), "Save it as UTF-8"),
         ('name = "é"'.encode("cp1252"), "Save it as UTF-8"),
         (b"name = ", "not valid TOML"),
         (b"name = " + b"[" * 5000, "not valid TOML"),

@@ -19,6 +19,7 @@ from pydantic import (
 
 from rifl import limits
 from rifl.errors import InputError
+from rifl.files import read_text
 from rifl.schema import Digest, Name, describe
 from rifl.study.analysis import Analysis, Purpose, described_once
 from rifl.study.assumptions import AgreeOn, Alpha, Assumptions, Majority, Resamples
@@ -116,7 +117,7 @@ class Study(Part):
         try:
             if Path(path).stat().st_size > limits.BODY_BYTES:
                 raise InputError(f"{path} is too large for a study. Give the study's TOML or JSON file.")
-            text = Path(path).read_text("utf-8-sig")
+            text = read_text(Path(path))
         except OSError as error:
             raise InputError(f"Cannot read the study {path}: {error.strerror}. Check the path.") from None
         except UnicodeDecodeError:
