@@ -117,3 +117,10 @@ def test_a_site_s_copy_describes_that_site_alone():
     copy = result.for_site("A")
     assert abs(sum(result.analyses[0].description.n) - 600) < 15
     assert abs(sum(copy.analyses[0].description.n) - 100) < 8 and copy.analyses[0].by_site == {}
+
+
+@pytest.mark.parametrize(("sites", "shown"), [("ABC", "Too few sites"), ("ABCD", "patients at 4 sites")])
+def test_readers_get_a_description_only_where_it_blends_enough_sites(sites, shown):
+    copy = run(described(), {f"Site {name}": hospital(at) for at, name in enumerate(sites)}).for_readers()
+    text = " ".join(copy.summary().split())
+    assert shown in text and "this site" not in text.lower() and "Site A" not in copy.model_dump_json()

@@ -54,9 +54,7 @@ def sentence(findings: Findings) -> str:
     if (described := Described.of(findings)) is None:
         return ""
     found, outcome = described.found, described.found.outcome
-    where = (
-        "this site" if findings.only_site else plural(sum(s.status == "ok" for s in findings.sites), "site")
-    )
+    where = "this site" if findings.own_site else plural(found.sites, "site")
     about = "about " if found.protected_sites else ""
     patients = f"{about}{plural(sum(found.n), 'patient')} at {where}"
     if not (outcome and outcome.levels and outcome.overall):
@@ -89,7 +87,7 @@ def baseline(described: Described) -> Exhibit:
     groups = [f"{name} (n = {n:,})" for name, n in zip([*arms, "All"], sizes, strict=True)]
     differences = [f"SMD, {name}" for name in arms[1:]] if len(arms) > 2 else ["SMD"] * len(arms[1:])
     covariates = {covariate.label: covariate for covariate in described.planned.model.covariates}
-    contributing, rows = sum(site.status == "ok" for site in described.findings.sites), []
+    rows = []
     for column in found.columns:
         covariate, cells = covariates[column.name], described.cells(column)
         name = naming.measurement(covariate)
@@ -102,7 +100,7 @@ def baseline(described: Described) -> Exhibit:
         sites = count(column.overall.sites if column.overall else 0)
         rows += [[*row, *(smds if row is own[0] else [""] * len(smds)), sites] for row in own]
     headers = ["Characteristic", *groups, *differences, "Sites"]
-    if all(row[-1] == count(contributing) for row in rows):
+    if all(row[-1] == count(found.sites) for row in rows):
         headers, rows = headers[:-1], [row[:-1] for row in rows]
     notes = [
         "Percentages are of patients with a value.",
@@ -112,7 +110,7 @@ def baseline(described: Described) -> Exhibit:
         if found.protected_sites
         else "",
     ]
-    title = "Baseline characteristics" + (" at this site" if described.findings.only_site else "")
+    title = "Baseline characteristics" + (" at this site" if described.findings.own_site else "")
     return Exhibit(title, Table(headers, rows, frozenset(headers[1:])), " ".join(filter(None, notes)))
 
 

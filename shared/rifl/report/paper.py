@@ -74,7 +74,7 @@ class Paper:
 
     def results(self) -> Iterator[Block]:
         compared = [one for one in self._each if one.targets and not reading.is_control(one)]
-        yield Section("Patients at this site" if self.study.only_site else "Patients", list(self._patients()))
+        yield Section("Patients at this site" if self.study.own_site else "Patients", list(self._patients()))
         yield Section("Absolute risks", list(self._risks()))
         yield Section("Effects", list(self._effects(compared)))
         yield Section(

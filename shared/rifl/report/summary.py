@@ -18,7 +18,6 @@ from rifl.report.wording import attendance, differences, explanations, finding, 
 from rifl.results.findings import Findings
 
 WIDTH = 104
-_WORDS = 20
 _PLAIN = ("summaries", "regression", "highdim", "tate", "maximin")  # whose targets are their whole result
 _RULED_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
@@ -97,7 +96,7 @@ def _laid_out(block: str | Table) -> str:
     text = StringIO()
     console = Console(
         file=text,
-        width=max(WIDTH, sum(_least_widths(block)) + 2 * len(block.headers))
+        width=max(WIDTH, sum(block.least_widths) + 2 * len(block.headers))
         if isinstance(block, Table)
         else WIDTH,
         markup=False,
@@ -110,19 +109,9 @@ def _laid_out(block: str | Table) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def _least_widths(table: Table) -> list[int]:
-    """Numbers never wrap, and words only past a readable width."""
-    widths = []
-    for header, *cells in zip(table.headers, *table.rows, strict=True):
-        longest = max(map(cell_len, cells), default=0)
-        own = longest if header in table.numeric else min(longest, _WORDS)
-        widths.append(max(own, *(min(cell_len(word), _WORDS) for word in header.split() or [""])))
-    return widths
-
-
 def _widths(table: Table) -> list[int]:
     """What room is left goes first to the columns that need least of it, so that fewest wrap."""
-    widths = _least_widths(table)
+    widths = table.least_widths
     whole = [max(map(cell_len, column)) for column in zip(table.headers, *table.rows, strict=True)]
     room = max(WIDTH - sum(widths) - 2 * (len(widths) - 1), 0)
     words = [at for at, header in enumerate(table.headers) if header not in table.numeric]

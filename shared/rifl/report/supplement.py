@@ -148,7 +148,7 @@ def _who_differs(findings: Findings) -> Section:
         Exhibit("Sites that differ", departures) or Prose([differences.who_stands_apart(findings)]),
         Exhibit(f"Generalizability scores{which}", drawing, note),
     ]
-    heading = "This site's standing" if findings.only_site else "Who differs, and in what"
+    heading = "This site's standing" if findings.own_site else "Who differs, and in what"
     return Section(heading, blocks if drawing or departures else [])
 
 

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from rich.cells import cell_len
+
 from rifl.report.reading import estimated, own_interval
 from rifl.report.safe import csv_text
 from rifl.report.scale import NOTHING, Scale, count, p_value
@@ -14,6 +16,8 @@ from rifl.text import level, listing
 
 # By heading, then by target or by analysis and target; on the coefficient scale.
 Extra = Mapping[str, Mapping[str, float] | Mapping[tuple[str, str], float]]
+
+_READABLE = 24
 
 COMPARATORS: dict[Method, str] = {
     "fixed": "Pooled (fixed effect)",
@@ -40,6 +44,16 @@ class Table:
 
     def __bool__(self) -> bool:
         return bool(self.rows)
+
+    @property
+    def least_widths(self) -> list[int]:
+        """Of its columns, in characters. Numbers never wrap, and words only past a readable width."""
+        widths = []
+        for header, *cells in zip(self.headers, *self.rows, strict=True):
+            longest = max(map(cell_len, cells), default=0)
+            own = longest if header in self.numeric else min(longest, _READABLE)
+            widths.append(max(own, *(min(cell_len(word), _READABLE) for word in header.split() or [""])))
+        return widths
 
     def records(self) -> list[dict[str, str]]:
         return [dict(zip(self.headers, row, strict=True)) for row in self.rows]

@@ -7,8 +7,9 @@ from io import BytesIO
 import docx
 from docx.document import Document
 from docx.enum.text import WD_ALIGN_PARAGRAPH
+from docx.oxml.ns import qn
 from docx.oxml.parser import OxmlElement
-from docx.shared import Cm, Pt
+from docx.shared import Cm, Emu, Pt
 
 from rifl.report.drawing import Drawing
 from rifl.report.exhibits import Block, Exhibit, Prose, Section
@@ -74,11 +75,17 @@ def _caption(word: Document, exhibit: Exhibit, *, leads: bool) -> None:
 
 def _table(word: Document, table: Table) -> None:
     grid = word.add_table(1 + len(table.rows), len(table.headers), "Light Shading")
-    # The library has no setting for a header that repeats on each page.
+    grid.autofit = False
+    # The library has no setting for plain rows, or for a header that repeats on each page.
+    grid._tbl.tblPr.xpath("w:tblLook")[0].attrib.update({qn("w:noHBand"): "1", qn("w:val"): "0620"})
     grid.rows[0]._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))
+    needs = table.least_widths
+    widths = [Emu(_TEXT_WIDTH * (need + 3) // (sum(needs) + 3 * len(needs))) for need in needs]
+    for column, width in zip(grid.columns, widths, strict=True):
+        column.width = width
     for row, texts in zip(grid.rows, [table.headers, *table.rows], strict=True):
-        for cell, text, header in zip(row.cells, texts, table.headers, strict=True):
-            paragraph = cell.paragraphs[0]
+        for cell, text, header, width in zip(row.cells, texts, table.headers, widths, strict=True):
+            cell.width, paragraph = width, cell.paragraphs[0]
             paragraph.add_run(printable(text)).bold = texts is table.headers
             if header in table.numeric:
                 paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT

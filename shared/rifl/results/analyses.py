@@ -73,6 +73,10 @@ class AnalysisResult(Record):
         subgroups = tuple(one.for_site(site) for one in self.subgroups)
         return self.model_copy(update={"sites": own, "targets": targets, "subgroups": subgroups})
 
+    def for_readers(self) -> Self:
+        """The consortium's results, and nothing about any one site."""
+        return self.for_site("")
+
 
 class MaximinResult(AnalysisResult):
     analysis: Literal["maximin"]
@@ -94,6 +98,11 @@ class DescriptionResult(AnalysisResult):
     def for_site(self, site: str) -> Self:
         update: dict[str, object] = {"description": self.by_site.get(site), "by_site": {}}
         return super().for_site(site).model_copy(update=update)
+
+    def for_readers(self) -> Self:
+        """A reader may work at one of the sites, and know its part."""
+        pooled = self.description.resting_on(_FEWEST_OTHERS + 1) if self.description else None
+        return super().for_readers().model_copy(update={"description": pooled})
 
 
 class RiskResult(AnalysisResult):

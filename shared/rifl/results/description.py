@@ -1,5 +1,7 @@
 """A consortium's patient flow, Table 1 and outcome, by arm."""
 
+from typing import Self
+
 from rifl.results.targets import Record
 
 
@@ -28,6 +30,9 @@ class DescribedColumn(Record):
     standardised_differences: tuple[float | None, ...] = ()
     """Of each later arm from the first. For more than two levels it has no sign."""
 
+    def rests_on(self, sites: int) -> bool:
+        return all(cell.sites >= sites for cell in (*self.arms, self.overall) if cell)
+
 
 class Rate(Record):
     """Over the sites that reported both events and follow-up. Time is in the data's own unit."""
@@ -38,6 +43,7 @@ class Rate(Record):
 
 
 class DescribedPatients(Record):
+    sites: int
     arms: tuple[str, ...]
     """Their levels, the reference first; one empty name if the study has no `arm`."""
     n: tuple[int, ...]
@@ -50,3 +56,12 @@ class DescribedPatients(Record):
     rates: tuple[Rate | None, ...] = ()
     """By arm, and lastly overall."""
     protected_sites: int = 0
+
+    def resting_on(self, sites: int) -> Self | None:
+        """Without what fewer sites than these reported."""
+        if self.sites < sites:
+            return None
+        update: dict[str, object] = {"columns": tuple(c for c in self.columns if c.rests_on(sites))}
+        if self.outcome and not self.outcome.rests_on(sites):
+            update |= {"outcome": None, "rates": ()}
+        return self.model_copy(update=update)

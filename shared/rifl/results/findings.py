@@ -66,6 +66,15 @@ class Findings(Document):
         analyses = tuple(analysis.for_site(site) for analysis in self.analyses)
         return self.model_copy(update={"analyses": analyses, "only_site": site})
 
+    def for_readers(self) -> Self:
+        analyses = tuple(analysis.for_readers() for analysis in self.analyses)
+        return self.model_copy(update={"analyses": analyses, "only_site": "readers"})
+
+    @property
+    def own_site(self) -> str | None:
+        """Whose copy this is. The readers' copy is no site's."""
+        return self.only_site if self.analyses[0].sites else None
+
     @property
     def planned(self) -> Analysis | None:
         """The first analysis, as the study states it."""

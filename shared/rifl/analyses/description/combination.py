@@ -60,6 +60,7 @@ def _description(analysis: Analysis, replies: Sequence[Reply]) -> DescribedPatie
     outcomes = [[(own.n, own.outcome) for own in arm] for arm in arms]
     rates = tuple(map(_rate, (*arms, [own for arm in arms for own in arm])))
     return DescribedPatients(
+        sites=len(given),
         arms=_arms(analysis),
         n=_not_below_zero([sum(own.n for own in arm) for arm in arms]),
         excluded=_not_below_zero([*map(sum, zip(*(summary.excluded for summary in given), strict=True))]),
@@ -77,7 +78,10 @@ def _column(name: str, levels: tuple[str, ...], arms: Sequence[Entries]) -> Desc
     first, *later = pooled = [_pooled(entries) for entries in arms]
     overall = _pooled([entry for entries in arms for entry in entries])
     if overall:
-        reporting = sum(any(column for _, column in own) for own in zip(*arms, strict=True))
+        measured = overall.mean is not None
+        reporting = sum(
+            any(c and not (measured and c.mean is None) for _, c in own) for own in zip(*arms, strict=True)
+        )
         totals = _sum_of([arm for arm in pooled if arm])
         overall = overall.model_copy(update={"sites": reporting, **totals})
     return DescribedColumn(
@@ -114,7 +118,7 @@ def _pooled(entries: Entries) -> ColumnTotals | None:
     unit = max(np.abs(means - mean).max(), np.sqrt(np.abs(variances).max())) or 1  # lest squares overflow
     squares = (sizes - 1) @ (variances / unit / unit) + sizes @ ((means - mean) / unit) ** 2
     sd = unit * math.sqrt(max(squares, 0) / max(sizes.sum() - 1, 1))
-    return pooled.model_copy(update={"mean": mean, "sd": float(sd)})
+    return pooled.model_copy(update={"mean": mean, "sd": float(sd), "sites": len(measured)})
 
 
 def _not_below_zero(counts: Sequence[int]) -> tuple[int, ...]:

@@ -25,8 +25,12 @@ def nobody(findings: Findings) -> str:
     if not findings.only_site:
         return _nobody(site.reason for site in findings.sites if site.status != "ok")
     if findings.analysis in ("description", "risk") and not findings.targets:
-        has_curves = getattr(findings.analyses[0], "curves", ())
-        return "" if has_curves else "This site declined, and its copy holds nothing of the other sites."
+        result = findings.analyses[0]
+        if getattr(result, "curves", None) or getattr(result, "description", None):
+            return ""
+        if findings.own_site:
+            return "This site declined, and its copy holds nothing of the other sites."
+        return "Too few sites contributed for their total to be shown to readers."
     if any(target.counts is None or target.counts.contributing for target in findings.targets):
         return ""
     return "No site contributed, so there is no result."

@@ -129,8 +129,10 @@ def subtitle(findings: Findings) -> str:
         parts[0] += f", and {plural(levels, 'subgroup')}"
     if findings.run and findings.run.label:
         parts.append(f'Re-analysis "{findings.run.label}", with assumptions changed after the study ran')
-    if findings.only_site:
-        parts.append(f"The copy for {findings.only_site}, which leaves out the other sites")
+    if findings.own_site:
+        parts.append(f"The copy for {findings.own_site}, which leaves out the other sites")
+    elif findings.only_site:
+        parts.append("The copy for readers, which leaves out the sites' own answers")
     elif several:
         used_once = {site.name for one in findings.analyses for site in one.sites if site.status == "ok"}
         parts.append(f"{len(used_once)} of {plural(len(findings.sites), 'site')} contributed to one or more")
