@@ -3,6 +3,7 @@
 SITES = 1_000
 TERMS = 200
 HIGHDIM_TERMS = 10_000
+STEP_TERMS = 1_000  # of a propensity model, or of all that an imputation reads
 TARGETS = 200
 ANALYSES = 100
 STUDY_TARGETS = 2_000  # over all of a study's analyses

@@ -22,6 +22,11 @@ DOUBT, DOUBT_OF_THREE = 0.01, 0.25  # levels of that test: with many sites, and 
 # What a debiased lasso leaves, in standard errors: benchmarks/validate_extended.py, table `bias`.
 LINEAR_BIAS, LOGISTIC_BIAS = 0.15, 0.25
 
+# Imputation and propensity weights: benchmarks/validate_observational.py.
+FEW_DONORS = 2.5  # variance between imputations grows by this, times the predictors for each observed event
+UNMATCHED_WEIGHT = 30  # the k-th most extreme patient stands for at most k times this many
+SELECTION_Z = 0.7  # a lasso's penalty, as a share of the largest score that noise would give
+
 # Noise: benchmarks/audit.py.
 NOISE_MARGIN = 1.4  # its variance over the greatest influence squared, since an outcome can swing past it
 MOST_COVER = 2.0  # noise has the covariance's shape, and past this multiple of it hides little more

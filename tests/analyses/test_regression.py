@@ -10,6 +10,7 @@ from rifl.analyses.regression import site as site_step
 from rifl.errors import FitError, InputError
 from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
+from rifl.pipeline.prepared import Prepared
 from rifl.simulation.in_memory import run_in_memory
 from rifl.study.study import Study
 from rifl.wire.outbound import Reply
@@ -35,7 +36,7 @@ def arms(a, b, c, seed=0):
 
 
 def release(study, sample):
-    return site_step.answer(SiteRound(study.analyses[0], "site"), sample).summary
+    return site_step.answer(SiteRound(study.analyses[0], "site"), Prepared.of(sample)).summary
 
 
 def refusal(study, sample):

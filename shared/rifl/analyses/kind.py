@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rifl.disclosure.diagnostics import Steps
 from rifl.disclosure.protection import Protection
 from rifl.disclosure.summaries import Shared, Summary
 from rifl.models.family import Measure
@@ -38,6 +39,7 @@ class Release:
     summary: Summary
     shared: Shared | None = None
     memory: Memory = field(default_factory=dict)  # never leaves the site
+    steps: Steps | None = None
 
 
 @dataclass(frozen=True)

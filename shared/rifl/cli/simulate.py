@@ -52,6 +52,21 @@ def simulate(
         float, Option(help="The SD of the sites' effects. The truth is then their median.")
     ] = 0.0,
     adjuster_scatter: Annotated[float, Option(help="The SD of the adjusters' effects between sites.")] = 0.0,
+    confounding: Annotated[
+        float | None,
+        Option(help="The log odds ratio of exposure per SD of severity; 1 with --weights or --missing."),
+    ] = None,
+    weights: Annotated[
+        Literal["overlap", "ate", "att"] | None,
+        Option(help="Weight by a propensity score, in place of adjusting. The truth is then marginal."),
+    ] = None,
+    missing: Annotated[
+        float, Option(help="The share missing, more after a bad outcome. It is imputed.")
+    ] = 0.0,
+    gaps_in: Annotated[
+        Literal["adjusters", "exposure"], Option(help="Two adjusters, or the exposure.")
+    ] = "adjusters",
+    complete_cases: Annotated[bool, Option("--complete-cases", help="Drop the rows with gaps.")] = False,
     exact: Annotated[bool, Option("--exact", help="The sites add no noise.")] = False,
     silent: Annotated[int, Option(help="This many agreeing sites never answer.")] = 0,
     majority: Annotated[float | None, Option(help="Sites assumed to agree: a count, or a share.")] = None,
@@ -62,7 +77,8 @@ def simulate(
     alpha: float = 0.05,
     bootstraps: Annotated[int, Option(min=0, max=10_000, help="For MNB, which refits this often.")] = 0,
     replications: Annotated[
-        int | None, Option(min=1, max=1_000_000, help="By default 200, or 20 for highdim and maximin.")
+        int | None,
+        Option(min=1, max=1_000_000, help="By default 200, or 20 for highdim, maximin and imputation."),
     ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     workers: Annotated[int | None, Option(min=1, max=256, help="By default, one for each core.")] = None,
@@ -103,7 +119,8 @@ def simulate(
         n, shifts = planning.one_size(patients), planning.checked(shift) if shift else [None]
         designs = [design(analysis, patients=n, agreeing=agreeing, shift=each) for each in shifts]
 
-    replications = replications or (20 if analysis in ("highdim", "maximin") else 200)
+    is_slow = analysis in ("highdim", "maximin") or (missing and not complete_cases)
+    replications = replications or (20 if is_slow else 200)
     cells = _run(designs, replications, seed, workers, dask)
     if as_json:
         print_json({"analysis": analysis, "seed": seed, "cells": [asdict(cell) for cell in cells]})

@@ -38,16 +38,16 @@ def exclusions(counts: Sequence[int], protection: Protection) -> list[int]:
 
 
 def describe(
-    covariate: Covariate, values: Column, whole: Column, protection: Protection, rows: int
+    covariate: Covariate, values: Column, whole: Column, protection: Protection, rows: int, total: int
 ) -> Baseline:
-    """One of a model's `rows` of Table 1, from one value for each patient.
+    """One of a model's `rows` of Table 1, from one value for each patient who has one, `total` as released.
 
     Noise and withholding go by the `whole` column. Else they would show which subgroup holds its outlier.
     """
     noise = protection.noise.about("baseline", protection.identity(covariate.label))
     if categories := covariate.categories:
         counts = np.bincount(values, minlength=len(categories))
-        released = shares_of(protection.patients(len(values)), counts, noise, rows)
+        released = shares_of(total, counts, noise, rows)
         return Baseline(covariate=covariate.label, levels=dict(zip(categories, released, strict=True)))
     if is_dominated(whole, protection.minimums, noise):
         return Baseline(covariate=covariate.label)

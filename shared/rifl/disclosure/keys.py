@@ -7,6 +7,7 @@
   would show where a corrected patient is.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,8 +15,10 @@ from rifl.disclosure.noise import Noise
 from rifl.disclosure.protection import Protection
 from rifl.study.analysis import Analysis
 from rifl.study.covariates.number import Number
+from rifl.study.model import AUXILIARY, CONFOUNDER, Model
 
 _IDENTIFIED = {"outcome", "covariates", "interactions", "offset", "weights", "strata", "cluster", "patient"}
+_STEPS = {"missing", "propensity"}
 _STATED = {"options", "model", "targets"}
 
 
@@ -24,7 +27,7 @@ class Identities:
     """Each variable's definition, physical columns and checksums."""
 
     criteria: list[str] = field(default_factory=list)
-    covariates: dict[str, str] = field(default_factory=dict)  # by label
+    covariates: dict[str, str] = field(default_factory=dict)  # by key in `Model.variables`
     outcome: str = ""
     roles: dict[str, str] = field(default_factory=dict)  # of the offset, weights and groups
     described: dict[str, int] = field(default_factory=dict)  # Table 1's covariates, and a checksum of each
@@ -52,10 +55,12 @@ def noise_keys(
         contents,
         identities.outcome,
         sorted(identities.roles.items()),
-        model.model_dump_json(exclude_defaults=True, exclude=_IDENTIFIED),
+        model.model_dump_json(exclude_defaults=True, exclude=_IDENTIFIED | _STEPS),
         sorted((naming.term_identity(term), term.name in needed) for term in model.terms),
         sorted((of[label], checksum) for label, checksum in identities.described.items()),
     ]
+    if model.steps:
+        question.append(_steps(model, of))
     if not analysis.options.TAKES_TARGETS:
         question += [analysis.options.definition, analysis.arm and of[analysis.arm.label]]
     if analysis.kind == "description":  # it counts each patient under the first criterion that they fail
@@ -63,3 +68,18 @@ def noise_keys(
     if not analysis.options.UNIT_FREE:
         question += [analysis.model_dump_json(exclude_defaults=True, include=_STATED), seed]
     return Noise((*cohort.keys, *cohort.about(*question).keys))
+
+
+def _steps(model: Model, of: Mapping[str, str]) -> list[object]:
+    """Limits are left out: they are judged on the released numbers, so other limits need no other noise."""
+    found: list[object] = []
+    if imputation := model.imputation:
+        found.append(imputation.model_dump_json(exclude={"auxiliary"}))
+        found.append(sorted({of[AUXILIARY + covariate.label] for covariate in imputation.auxiliary}))
+    if propensity := model.propensity:
+        naming = Protection(
+            covariates={key.removeprefix(CONFOUNDER): of[key] for key in of if CONFOUNDER in key}
+        )
+        found += [of[propensity.treatment], propensity.weights, model.propensity_fit]
+        found.append(sorted(map(naming.term_identity, model.propensity_model.terms)))
+    return found

@@ -20,10 +20,10 @@ def sample_of(rows: Rows, terms: Sequence[Term]) -> Sample:
         else values[rows.kept].astype(bool if role == "competing" else float, copy=False)
         for role, values in rows.roles.items()
     }
-    return Sample(x=_design_matrix(terms, rows.covariates, rows.kept), **parts)
+    return Sample(x=design_matrix(terms, rows.covariates, rows.kept), **parts)
 
 
-def _design_matrix(terms: Sequence[Term], columns: dict[str, Column], kept: Bools) -> Floats:
+def design_matrix(terms: Sequence[Term], columns: dict[str, Column], kept: Bools) -> Floats:
     """In Fortran order. Empties `columns` as it goes, so that data and design are never both held whole."""
     x = np.empty((np.count_nonzero(kept), len(terms)), order="F")
     rows = slice(None) if len(x) == len(kept) else kept

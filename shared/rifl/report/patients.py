@@ -140,12 +140,18 @@ def _level(name: str, level: str | None, total: int, everyone: int, entries: Ent
     overall = f"{total:,} ({total / max(everyone, 1):.1%})"
     if level is None:
         return _row(name, overall, [], sum(None in entry.levels.values() for _, entry in entries))
-    known = [(n, count) for n, entry in entries if (count := entry.levels.get(level)) is not None]
+    known = [(_described(n, e), count) for n, e in entries if (count := e.levels.get(level)) is not None]
     if not known:
         return _row(name, "suppressed", [], 0)
     shares = [min(max(count / n, 0), 1) for n, count in known]
     at_least = "≥ " if len(known) < len(entries) else ""
     return _row(name, at_least + overall, [f"{min(shares):.0%}", f"{max(shares):.0%}"], len(known))
+
+
+def _described(n: int, entry: Baseline) -> int:
+    """Fewer than the site's patients, where some values were imputed."""
+    counts = entry.levels.values()
+    return n if None in counts else max(sum(filter(None, counts)), 1)
 
 
 def _number(covariate: str, entries: Entries) -> dict[str, str]:

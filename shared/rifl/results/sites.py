@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from rifl.disclosure.diagnostics import Steps
 from rifl.disclosure.refusals import Omission, Refusal
 from rifl.disclosure.summaries import Baseline, Flow
 from rifl.results.targets import Record
@@ -21,6 +22,8 @@ class SiteReport(Record):
     flow: Flow | None = None
     baseline: tuple[Baseline, ...] = ()
     proportional_hazards_p: float | None = None
+    steps: Steps | None = None
+    """What it released of its imputations and weights."""
     diagnostics: dict[str, float] = {}
     """Particular to the analysis: overlap for a treatment effect, the weight in maximin."""
     answers: tuple[Digest, ...] = ()

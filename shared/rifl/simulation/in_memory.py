@@ -19,7 +19,7 @@ from rifl.wire.outbound import Answer, Reply
 
 def run_in_memory(
     study: Study,
-    samples: Mapping[str, Sample | None],
+    samples: Mapping[str, Sample | Prepared | None],
     seed: int,
     minimums: Minimums | None = None,
     *,
@@ -31,7 +31,7 @@ def run_in_memory(
 
 def answer_in_memory(
     study: Study,
-    samples: Mapping[str, Sample | None],
+    samples: Mapping[str, Sample | Prepared | None],
     seed: int,
     minimums: Minimums | None = None,
     *,
@@ -47,10 +47,11 @@ def answer_in_memory(
         for site in rounds.asked(study, roster, answers):
             if (sample := samples[site]) is None:
                 continue
+            prepared = sample if isinstance(sample, Prepared) else Prepared.of(sample)
             protection = simulated_protection(analysis, site, seed, minimums, exact=exact)
             request = SiteRound(analysis, site, round, seed, protection, notes, memories.get(site, {}))
             try:
-                release = kind_of(analysis.kind).answer(request, Prepared.of(sample))
+                release = kind_of(analysis.kind).answer(request, prepared)
             except FitError as error:
                 reply = Reply.model_validate({"refusal": error.reason})
             else:

@@ -10,8 +10,10 @@ from pydantic import Field
 from rifl import limits
 from rifl.errors import InputError
 from rifl.models.families import FAMILIES
+from rifl.models.propensity import Weighting
 from rifl.schema import Message
 from rifl.simulation.hospital import SimulatedPopulation
+from rifl.simulation.observational import ObservationalDesign
 from rifl.simulation.regression import RegressionDesign
 from rifl.study.model import FamilyName
 
@@ -43,6 +45,11 @@ class PlannedConsortium(Message):
     squared_norm: bool = False
     alpha: float = 0.05
     bootstraps: int = 0
+    confounding: float | None = Field(default=None, ge=-5, le=5)
+    weights: Weighting | None = None
+    missing: float = Field(default=0, ge=0, le=0.9)
+    gaps_in: Literal["adjusters", "exposure"] = "adjusters"
+    complete_cases: bool = False
 
     def design(self, shift: float) -> RegressionDesign:
         """The sites that differ all move the exposure's effect by `shift`, which is the hardest case."""
@@ -61,12 +68,13 @@ class PlannedConsortium(Message):
             raise InputError("--scatter is of the exposure's effect. Leave out --squared-norm.")
         majority: dict[str, object] = {"patients": self.patient_majority}
         majority["sites" if (self.majority or 0) > 1 else "share"] = self.majority
-        return RegressionDesign(
+        exposed = self.exposed or (0.5 if self.weights else None)
+        design = RegressionDesign(
             f"{agreeing} of {len(sizes)} agree, shift {shift:g}",
             sizes,
             slopes=(self.effect, *np.resize(ADJUSTERS, self.terms - 1).tolist()),
             shifts=(shift,) * (len(sizes) - agreeing),
-            population=SimulatedPopulation(self.family, self.exposed, self.event_rate, 0.3, self.dispersion),
+            population=SimulatedPopulation(self.family, exposed, self.event_rate, 0.3, self.dispersion),
             scatter=self.scatter,
             adjuster_scatter=self.adjuster_scatter,
             exact=self.exact,
@@ -76,6 +84,24 @@ class PlannedConsortium(Message):
             study_options={"majority": majority, "agree_on": self.agree_on, "alpha": self.alpha},
             bootstraps=self.bootstraps,
         )
+        return self._observational(design)
+
+    def _observational(self, design: RegressionDesign) -> RegressionDesign:
+        if not self.missing and (self.complete_cases or self.gaps_in != "adjusters"):
+            raise InputError("Give the share of values that are missing, as in --missing 0.2.")
+        if not (self.missing or self.weights or self.confounding is not None):
+            return design
+        if self.terms < 2:
+            raise InputError("Confounding and gaps need adjusters. Give --terms of 2 or more.")
+        if self.squared_norm or self.bootstraps or (self.weights and (self.scatter or self.adjuster_scatter)):
+            raise InputError(
+                "Confounding and gaps take no --squared-norm or --bootstraps, and --weights no scatter. "
+                "Leave it out."
+            )
+        own = self.model_dump(
+            include={"confounding", "weights", "missing", "gaps_in", "complete_cases"}, exclude_none=True
+        )
+        return ObservationalDesign(**vars(design), **own)
 
     def _sizes(self) -> tuple[int | tuple[int, int], ...]:
         sizes: list[int | tuple[int, int]] = []

@@ -16,6 +16,7 @@ from rifl.errors import FitError, InputError
 from rifl.inference.inputs import Outputs
 from rifl.models.families import FAMILIES
 from rifl.models.sample import Sample
+from rifl.pipeline.prepared import Prepared
 from rifl.simulation.hospital import SimulatedPopulation
 from rifl.simulation.in_memory import answer_in_memory
 from rifl.simulation.trial import Trial
@@ -55,12 +56,18 @@ class RegressionDesign:
         family = self.population.family
         covariates: list[dict[str, object]] = [{"column": f"x{j}"} for j in range(1, len(self.slopes) + 1)]
         outcome = {"column": "y"} | ({"time": "time"} if FAMILIES[family].outcome == "time_to_event" else {})
+        if FAMILIES[family].competing_risks:
+            outcome["competing_value"] = "2"
         fields = {
             "name": "Simulated consortium",
             "model": {"family": family, "outcome": outcome, "covariates": covariates, **self.model_options},
             "targets": [{"squared_norm": True} if self.squared_norm else "x1"],
         }
         return Study.parse(fields | dict(self.study_options), "The simulated study")
+
+    @property
+    def truth(self) -> float:
+        return sum(slope**2 for slope in self.slopes) if self.squared_norm else self.slopes[0]
 
     def draw(self, rng: np.random.Generator) -> tuple[dict[str, Sample | None], dict[str, float]]:
         """Each site's patients, and its true first slope."""
@@ -77,9 +84,17 @@ class RegressionDesign:
             effects[name] = float(slopes[0])
         return samples, effects
 
+    def as_recorded(
+        self, samples: Mapping[str, Sample | None], rng: np.random.Generator
+    ) -> Mapping[str, Sample | Prepared | None]:
+        """What each site's records hold of its patients."""
+        return samples
+
     def trial(self, rng: np.random.Generator) -> Trial:
         study, (samples, effects), seed = self.study, self.draw(rng), int(rng.integers(2**53))
-        transcript = answer_in_memory(study, samples, seed, self.minimums, exact=self.exact)
+        transcript = answer_in_memory(
+            study, self.as_recorded(samples, rng), seed, self.minimums, exact=self.exact
+        )
         outputs = Outputs(
             study.resamples * self.comparators,
             curve=False,
@@ -88,7 +103,7 @@ class RegressionDesign:
             ladder=False,
         )
         (target,) = combine(study.analyses[0], list(samples), transcript, seed, outputs).targets
-        truth = sum(slope**2 for slope in self.slopes) if self.squared_norm else self.slopes[0]
+        truth = self.truth
         agreeing = list(samples)[: len(samples) - len(self.shifts)]
         if self.scatter:
             eligible = [effects[site.name] for site in target.sites if site.status != "ineligible"]

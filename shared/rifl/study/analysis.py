@@ -13,6 +13,7 @@ from rifl.study.model import Model
 from rifl.study.options import KindName, Role
 from rifl.study.parts import Part
 from rifl.study.question import Question
+from rifl.study.steps import STEP_KINDS
 from rifl.study.variables import Use
 
 Purpose = Literal["primary", "secondary", "sensitivity", "negative_control"]
@@ -64,7 +65,7 @@ class Analysis(Question):
     def values_at(self, site: str) -> tuple[Use, ...]:
         """The columns whose values a site reads."""
         subgroup = [self.subgroup.by] if self.subgroup else []
-        variables = (*self.model_at(site).covariates, *self.criteria_at(site), *subgroup)
+        variables = (*self.model_at(site).variables.values(), *self.criteria_at(site), *subgroup)
         response = () if site == self.target_site else self.model.response_uses
         return (*(use for variable in variables for use in variable.uses), *response)
 
@@ -92,6 +93,11 @@ class Analysis(Question):
 
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:
+        if self.model.steps and self.kind not in STEP_KINDS:
+            raise ValueError(
+                f"remove `model.{min(self.model.steps)}`: only a {' or '.join(STEP_KINDS)} analysis "
+                f"can impute or weight, and this is a {self.kind} one"
+            )
         self.options.require(self)
         return self
 

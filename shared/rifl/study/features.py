@@ -14,7 +14,10 @@ from rifl.study.study import Study
 _EVERY_STUDY = frozenset({"analyses"})
 
 FEATURES = _EVERY_STUDY.union(
-    {"labels"}, FAMILIES, get_args(KindName), (kind.KIND for kind in COVARIATE_KINDS)
+    {"labels", "imputation", "propensity"},
+    FAMILIES,
+    get_args(KindName),
+    (kind.KIND for kind in COVARIATE_KINDS),
 )
 
 
@@ -22,7 +25,8 @@ def required(study: Study) -> frozenset[str]:
     return _EVERY_STUDY.union(
         {"labels"} if study.labels else (),
         *(
-            {a.kind, a.model.family or a.kind, *(covariate.KIND for covariate in a.model.covariates)}
+            {a.kind, a.model.family or a.kind, *a.model.steps.values()}
+            | {covariate.KIND for covariate in a.model.variables.values()}
             for a in study.analyses
         ),
     )

@@ -41,7 +41,7 @@ def require_used(labels: Mapping[str, Label], analyses: Sequence[Analysis]) -> N
     levels: dict[str, set[str]] = {a.model.outcome.label: set() for a in analyses if a.model.family}
     for analysis in analyses:
         groups = (analysis.arm, analysis.subgroup.by if analysis.subgroup else None)
-        for covariate in filter(None, (*analysis.model.covariates, *groups)):
+        for covariate in filter(None, (*analysis.model.variables.values(), *groups)):
             for key in (covariate.label, covariate.column):
                 levels.setdefault(key, set()).update(covariate.categories)
         if isinstance(outcome := analysis.model.outcome, Timed) and outcome.clock:

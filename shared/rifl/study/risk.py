@@ -56,9 +56,9 @@ class Risk(Options):
             raise ValueError('risks need a `model` whose outcome is an event, as with family = "cox"')
         if arm and arm.column in {use.column for use in model.outcome.uses}:
             raise ValueError(f"arm: {arm.column!r} is part of the outcome; choose another column")
-        unread = ("interactions", "ties", "strata", "offset", "estimator", "variance")
+        unread = ("ties", "strata", "offset", "estimator", "variance")
         defaults = {name: Model.model_fields[name].default for name in unread}
-        return model.model_copy(update=defaults | {"covariates": (arm,) if arm else ()})
+        return model.of_arm(arm).model_copy(update=defaults)
 
     def require(self, question: Question) -> None:
         outcome, grid = question.model.outcome, self.grid

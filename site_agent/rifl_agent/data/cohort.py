@@ -1,13 +1,16 @@
 """From a site's table to the sample that one analysis fits, and what may be said about it."""
 
-from collections.abc import Mapping
+import logging
+import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from rifl import limits
-from rifl.arrays import Bools, Ints
+from rifl.arrays import Bools, Column, Ints
+from rifl.cli.terminal import console
 from rifl.disclosure.description import describe, patient_flow
 from rifl.disclosure.keys import Contents, Identities, noise_keys
 from rifl.disclosure.noise import Noise
@@ -15,18 +18,24 @@ from rifl.disclosure.protection import Protection
 from rifl.disclosure.summaries import Baseline, Flow
 from rifl.disclosure.terms import unmeasured
 from rifl.models.sample import Sample
-from rifl.pipeline.prepared import Prepared
+from rifl.pipeline.imputing import imputed_columns, missing_counts, sources
+from rifl.pipeline.prepared import Draws, Prepared
 from rifl.pipeline.steps import STEPS
 from rifl.study.analysis import Analysis
 from rifl.study.covariates.covariate import Covariate
 from rifl.study.model import Model
 from rifl.tables.table import Table
 from rifl_agent.data.checks import Checks
-from rifl_agent.data.checksums import checksum_of
+from rifl_agent.data.checksums import checksum_of, row_hashes
 from rifl_agent.data.patients import Patients
 from rifl_agent.data.selection import Selection
 from rifl_agent.storage.policy import Policy
 from rifl_agent.storage.source import Source
+
+LOG_SECONDS = 10
+_PUBLIC = Noise((b"",))
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,8 @@ def prepare(
     blurring = Noise() if policy.exact else secret
     selection = Selection(data.table, data.source, data.physical, blurring)
     rows, (identities, passing) = selection.rows, _read(analysis, site, selection)
-    rows.may_lack = analysis.options.may_lack(analysis)
+    rows.may_lack = analysis.options.may_lack(analysis) | imputed_columns(analysis)
+    row_keys = _row_keys(analysis, site, data) if model.imputation else None
     selection.require_plausible(model if is_source else None, data.identified)
     if last:
         data.table.numbers.clear()
@@ -96,7 +106,8 @@ def prepare(
     keys = noise_keys(analysis, site, identities, contents, secret, seed)
     noise = Noise() if policy.exact else keys
     minimums = policy.minimums.blurred(noise, len(analysis.model.terms) or 1)
-    constant = unmeasured(rows.covariates, identities.covariates, blurring)
+    modelled = {covariate.label: rows.covariates[covariate.label] for covariate in model.covariates}
+    constant = unmeasured(modelled, identities.covariates, blurring)
     protection = Protection(
         minimums, noise, identities.outcome, identities.covariates, constant, tuple(identities.criteria)
     )
@@ -105,12 +116,6 @@ def prepare(
     flow = patient_flow(
         screened - eligible if can_exclude else None, eligible - analysed, analysed, protection
     )
-    firsts = slice(None) if once.all() else once
-    baseline = []
-    for covariate in described if analysed > 1 and analysis.has_baseline else ():
-        values, observed = rows.covariates[covariate.label], usable[covariate.label]
-        whole = values if observed.all() else values[observed]
-        baseline.append(describe(covariate, values[firsts], whole, protection, len(described)))
     for covariate in model.covariates:
         if covariate.categories:
             selection.tally(covariate.label, covariate.categories, rows.covariates[covariate.label])
@@ -119,10 +124,55 @@ def prepare(
     question = keys.about("question").keys[-1].hex()
     remaining = [screened, *map(patients.count, passing), eligible]
     exclusions = tuple(before - after for before, after in pairwise(remaining))
-    prepared = Prepared(
-        rows, model, None if screened == len(rows.kept) else patients.first_row, usable, exclusions
-    )
-    return Cohort(prepared, protection, question, flow, tuple(baseline), selection.checks)
+    # An exact answer must repeat without a site's secret, as in a rehearsal.
+    drawing = noise_keys(analysis, site, identities, contents, _PUBLIC, seed) if policy.exact else keys
+    draws = Draws(int.from_bytes(drawing.about("draws").keys[-1]), row_keys, data.physical, _imputing)
+    first_rows = None if screened == len(rows.kept) else patients.first_row
+    prepared = Prepared(rows, model, first_rows, usable, exclusions, draws)
+    baseline = _baseline(prepared, described, once, protection) if analysis.has_baseline else ()
+    return Cohort(prepared, protection, question, flow, baseline, selection.checks)
+
+
+def _baseline(
+    prepared: Prepared, described: list[Covariate], once: Bools, protection: Protection
+) -> tuple[Baseline, ...]:
+    """Of observed values alone: an imputed one is a copy of some other patient's."""
+    analysed, entries = protection.patients(int(np.count_nonzero(once))), []
+    missing = missing_counts(prepared, protection)
+    imputed = {key: source for source in sources(prepared, once) for key in source.keys}
+    for covariate in described:
+        values, usable = prepared.rows.covariates[covariate.label], prepared.usable[covariate.label]
+        known, total = values if once.all() else values[once], analysed
+        if source := imputed.get(covariate.label):
+            known, total = known[source.observed], analysed - missing[source.column]
+        if len(known) > 1:
+            whole = values if usable.all() else values[usable]
+            entries.append(describe(covariate, known, whole, protection, len(described), total))
+    return tuple(entries)
+
+
+def _row_keys(analysis: Analysis, site: str, data: SiteData) -> Column:
+    """From the table's own values, which no choice of names, order or units can change."""
+    table = data.table
+    uses = {(data.physical[use.column], use.as_text): use.column for use in analysis.uses_at(site)}
+    columns = [
+        table.groups(name) if text else table.numbers[name] for (_, text), name in sorted(uses.items())
+    ]
+    return row_hashes([*columns, *([] if data.identified is None else [data.identified])])
+
+
+def _imputing(imputations: range) -> Iterator[int]:
+    """A bar on a terminal; elsewhere a line in the log, now and then."""
+    from rich.progress import track
+
+    screen, logged = console(stderr=True), time.monotonic()
+    for done in track(
+        imputations, "Imputing", console=screen, transient=True, disable=not screen.is_terminal
+    ):
+        if not screen.is_terminal and time.monotonic() - logged > LOG_SECONDS:
+            log.info("Imputing: %d of %d done.", done, len(imputations))
+            logged = time.monotonic()
+        yield done
 
 
 def _read(analysis: Analysis, site: str, selection: Selection) -> tuple[Identities, list[Bools]]:
@@ -137,9 +187,9 @@ def _read(analysis: Analysis, site: str, selection: Selection) -> tuple[Identiti
         levels = subgroup.by.read(selection)
         selection.exclude((levels >= 0) & (levels != subgroup.level), "outside the subgroup")
         identities.criteria.append(selection.identify([subgroup.by.definition, subgroup.level]))
-    for covariate in model.covariates:
-        rows.covariates[covariate.label] = covariate.read(selection)
-        identities.covariates[covariate.label] = selection.identify([covariate.KIND, covariate.definition])
+    for key, covariate in model.variables.items():
+        rows.covariates[key] = covariate.read(selection)
+        identities.covariates[key] = selection.identify([covariate.KIND, covariate.definition])
     if site == analysis.target_site:
         rows.roles["y"] = np.zeros(len(rows.kept))
         return identities, passing

@@ -74,7 +74,7 @@ def gather(analysis: Analysis, roster: Sequence[str], replies: Mapping[str, Repl
         sizes[row] = summary.n
         calibrated[row] = model.distribution.wald_is_calibrated(
             variance=model.variance,
-            weighted=model.weights is not None,
+            weighted=model.weights is not None or bool(model.steps),
             clustered=model.cluster is not None,
             repeated=model.patient is not None,
             n=summary.n,

@@ -11,8 +11,8 @@ from rifl.arrays import Floats
 from rifl.disclosure.dominance import require_residual_spread, require_spread, too_well_explained
 from rifl.disclosure.estimates import (
     influence_on,
+    protect,
     protect_null_covariance,
-    protect_terms,
     protect_test,
 )
 from rifl.disclosure.minimums import patients, require_clusters, require_size
@@ -23,9 +23,13 @@ from rifl.disclosure.summaries import RegressionSummary
 from rifl.disclosure.terms import decided_by_few, has_outliers, screen_terms
 from rifl.errors import FitError, InputError
 from rifl.inference.checks import check_site
-from rifl.models.blocks import centre_of
+from rifl.models.blocks import blocks, centre_of
 from rifl.models.fit import Fit
+from rifl.models.influence import Influence, ScoreTest
 from rifl.models.sample import Sample
+from rifl.pipeline.completion import completions, observed_parts
+from rifl.pipeline.pooling import Estimate, Pool
+from rifl.pipeline.prepared import Prepared
 from rifl.schema import Tagged
 from rifl.study.analysis import Analysis
 from rifl.study.model import Model
@@ -36,33 +40,47 @@ def messages(analysis: Analysis) -> Sequence[type[Tagged]]:
     return (RegressionSummary,)
 
 
-def answer(request: SiteRound, sample: Sample) -> Release:
+def answer(request: SiteRound, prepared: Prepared) -> Release:
     """Terms are withheld from the whole model. A smaller model would estimate something else."""
-    analysis, protection = request.analysis, request.protection
-    terms, family, noise = analysis.model.terms, analysis.model.distribution, protection.own_noise
+    analysis, protection, model = request.analysis, request.protection, request.analysis.model
+    terms, family, noise = model.terms, model.distribution, protection.own_noise
+    samples = completions(prepared, protection, family)
+    completed = next(samples)
+    sample = completed.sample
     n = require_size(sample, protection.minimums, family=family, terms=len(terms))
     require_clusters(sample, noise, terms=len(terms))
     require_spread(sample, family, protection)
-    rare = screen_terms(sample, protection, terms, family=family)
     needed = [at for at, term in enumerate(terms) if term.name in analysis.needed_terms]
-    omitted: dict[int, Omission] = {at: rare[terms[at].name] for at in needed if terms[at].name in rare}
-    omitted |= {
-        at: "too_few_patients"
-        for at in needed
-        if at not in omitted and has_outliers(sample, at, terms[at], protection)
-    }
+    omitted: dict[int, Omission] = {}
+    for observed in observed_parts(completed, model):
+        omitted = _unsupported(model, observed, needed, protection) | omitted
     if len(omitted) == len(needed):
         raise FitError("rare_terms", "Each term that the study needs rests on too few patients.")
 
-    fitted = _fit(analysis.model, sample, [at for at in needed if at not in omitted], protection)
+    fitted = _fit(model, sample, [at for at in needed if at not in omitted], protection)
     omitted = _inestimable(fitted, needed, protection) | omitted
     # The noise follows the terms, in whatever order the study lists them.
     order = sorted(set(needed) - omitted.keys(), key=lambda at: protection.term_identity(terms[at]))
-    order, coef, cov = _estimates(fitted, order, noise)
-    _require_usable(request.site, coef, cov)  # with their noise, or a change of units could measure them
+    order, influence = _undominated(fitted, order, noise)
+    information, events = _information(analysis, fitted, order, noise), family.events(sample)
+    tested = _has_event_times(sample, protection)
 
-    kept, back, events = sorted(order), np.argsort(order), family.events(sample)
-    test = fitted.hazards_test(order) if _has_event_times(sample, protection) else None
+    pool, influences, tests = Pool(prepared, completed, protection), [influence], []
+    while True:
+        pool.add(completed, _estimate(fitted, order, textbook=model.variance == "sandwich"))
+        tests.append(fitted.hazards_test(order) if tested else None)
+        if (following := next(samples, None)) is None:
+            break
+        completed, fitted = following, _fit(model, following.sample, order, protection)
+        if not fitted.estimable[order].all():
+            raise FitError("separation", "In some imputations a term has no finite estimate.")
+        influences.append(_influence(fitted, order, noise))
+
+    steps = pool.diagnostics(dict(zip((terms[at].name for at in order), np.eye(len(order)), strict=True)))
+    influence = influence if noise.exact else pool.influence(influences)
+    coef, cov = protect(*pool.estimate, influence, noise)
+    _require_usable(request.site, coef, cov)  # with their noise, or a change of units could measure them
+    kept, back = sorted(order), np.argsort(order)
     summary = RegressionSummary(
         n=protection.patients(n),
         events=None if events is None else protection.events(events),
@@ -70,10 +88,22 @@ def answer(request: SiteRound, sample: Sample) -> Release:
         coef=coef[back].tolist(),
         cov=cov[np.ix_(back, back)].tolist(),
         omitted={terms[at].name: omitted.get(at, "too_few_patients") for at in needed if at not in kept},
-        information=_information(analysis, fitted, order, noise),
-        proportional_hazards_p=None if test is None else protect_test(test, noise),
+        information={name: value / pool.shortfall for name, value in information.items()},
+        proportional_hazards_p=_hazards_p(tests, noise),
     )
-    return Release(summary)
+    return Release(summary, steps=steps)
+
+
+def _unsupported(
+    model: Model, sample: Sample, needed: list[int], protection: Protection
+) -> dict[int, Omission]:
+    terms = model.terms
+    rare = screen_terms(sample, protection, terms, family=model.distribution)
+    return {
+        at: rare.get(terms[at].name, "too_few_patients")
+        for at in needed
+        if terms[at].name in rare or has_outliers(sample, at, terms[at], protection)
+    }
 
 
 def _fit(model: Model, sample: Sample, released: list[int], protection: Protection) -> Fit:
@@ -92,18 +122,47 @@ def _fit(model: Model, sample: Sample, released: list[int], protection: Protecti
     return fit(bias_reduced=True) if fitted.separated[released].any() else fitted
 
 
-def _estimates(fitted: Fit, columns: list[int], noise: Noise) -> tuple[list[int], Floats, Floats]:
-    """Those of the estimable columns that may leave, with their coefficients and covariance."""
+def _undominated(fitted: Fit, columns: list[int], noise: Noise) -> tuple[list[int], Influence]:
+    """Those of the estimable columns that may leave, and one patient's influence on them."""
     if not columns:
         if noise.exact and fitted.separated.any():
             message = "The terms separate the outcome. The bias-reduced estimator stays finite."
             raise FitError("separation", message)
         reason = "collinear" if noise.exact else "rare_terms"
         raise FitError(reason, "Too few patients tell any term apart from the others, or from the strata.")
-    influence = None if noise.exact else influence_on(fitted, columns)
-    if influence and (few := decided_by_few(fitted, columns, influence, noise)):
-        return _estimates(fitted, [at for at in columns if at not in few], noise)
-    return columns, *protect_terms(fitted, columns, noise, influence)
+    influence = _influence(fitted, columns, noise)
+    if not noise.exact and (few := decided_by_few(fitted, columns, influence, noise)):
+        return _undominated(fitted, [at for at in columns if at not in few], noise)
+    return columns, influence
+
+
+def _influence(fitted: Fit, columns: list[int], noise: Noise) -> Influence:
+    """An exact answer hides none."""
+    return Influence(0, 0) if noise.exact else influence_on(fitted, columns)
+
+
+def _estimate(fitted: Fit, columns: list[int], *, textbook: bool) -> Estimate:
+    """A `textbook` sandwich squares each row's derivative, and a robust one the move if it were left out."""
+    diagnostics, loadings = fitted.diagnostics, np.eye(len(fitted.coef))[columns]
+
+    def moves() -> Floats:
+        found = np.empty((len(diagnostics.sample.y), len(columns)))
+        if textbook:
+            found[diagnostics.order] = diagnostics.weight_derivatives(loadings).T
+        else:
+            influence = diagnostics.row_influence(loadings)
+            found[diagnostics.order] = np.hstack([influence(rows).actual for rows in blocks(len(found))]).T
+        return found
+
+    return Estimate(fitted.coef[columns], fitted.cov[np.ix_(columns, columns)], moves)
+
+
+def _hazards_p(tests: list[ScoreTest | None], noise: Noise) -> float | None:
+    """From the imputations' mean statistic."""
+    if not (found := [test for test in tests if test]):
+        return None
+    statistic, _, influence = np.mean(found, axis=0).tolist()
+    return protect_test(ScoreTest(statistic, found[0].df, influence), noise)
 
 
 def _has_event_times(sample: Sample, protection: Protection) -> bool:
