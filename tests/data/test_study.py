@@ -32,7 +32,7 @@ def test_the_documented_sources_are_valid():
 
 
 def test_every_column_that_is_read_is_listed():
-    columns = "AGE RSBP RDELAY TD ENTRY DAYS WEIGHT RXASP STYPE DIED WARD PATIENT"
+    columns = "AGE RSBP RDELAY TD ENTRY DAYS WEIGHT RXASP STYPE DIED WARD PATIENT GLUCOSE RCONSC SEX"
     assert set(Study.from_text(EVERY_OPTION).columns_at("Bern")) == set(columns.split())
 
 

@@ -104,7 +104,7 @@ def _analysis(findings: Findings, first_given: dict[str, str]) -> list[str]:
     model, result = analysis.model, findings.analyses[0]
     coding = model.outcome.coding and f"The outcome, {naming.outcome}, was defined as {model.outcome.coding}."
     sentences = [once("The outcome was", coding)]
-    if analysis.kind != "description" and getattr(model, "missing", "drop") == "drop":
+    if analysis.kind != "description" and not model.imputation:
         sentences.append("Patients with a missing value in the model were left out.")
     codings = (
         f"{names.capital(naming.covariate(covariate))} was {covariate.coding}."
