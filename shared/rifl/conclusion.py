@@ -123,6 +123,8 @@ def _part_played(replies: Sequence[Reply], silent: bool) -> dict[str, object]:
         "status": "declined" if refusal else "absent" if silent else "ok",
         "reason": refusal,
     }
+    if replies and replies[0].steps:
+        fields |= {"steps": replies[0].steps, "protected": replies[0].protected}
     if replies and (summary := (first := replies[0]).summary):
         fields |= {"flow": first.flow, "baseline": first.baseline}
         fields["protected"] = all(reply.protected for reply in replies if reply.summary)

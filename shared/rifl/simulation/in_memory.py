@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from rifl import rounds
 from rifl.analyses.kind import Conclusion, Memory, SiteRound, Transcript
 from rifl.analyses.table import kind_of
+from rifl.disclosure.diagnostics import DiagnosticsError
 from rifl.disclosure.minimums import Minimums
 from rifl.disclosure.noise import Noise
 from rifl.disclosure.protection import Protection
@@ -52,10 +53,13 @@ def answer_in_memory(
             request = SiteRound(analysis, site, round, seed, protection, notes, memories.get(site, {}))
             try:
                 release = kind_of(analysis.kind).answer(request, prepared)
+            except DiagnosticsError as error:
+                reply = Reply(refusal="failed_diagnostics", protected=not exact, steps=error.steps)
             except FitError as error:
                 reply = Reply.model_validate({"refusal": error.reason})
             else:
-                reply, memories[site] = Reply(summary=release.summary, protected=not exact), release.memory
+                reply = Reply(summary=release.summary, protected=not exact, steps=release.steps)
+                memories[site] = release.memory
                 if release.shared:
                     shared[site] = release.shared
             given[site] = Answer(study="0" * 64, round=round, site=site, replies=(reply,))

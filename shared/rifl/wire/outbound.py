@@ -1,10 +1,14 @@
-"""Every document that can leave a hospital. `rifl.disclosure.summaries` lists the numbers that they hold."""
+"""Every document that can leave a hospital.
+
+`rifl.disclosure.summaries` and `rifl.disclosure.diagnostics` list the numbers that they hold.
+"""
 
 from typing import Any, Literal
 
 from pydantic import Field
 
 from rifl import limits
+from rifl.disclosure.diagnostics import Steps
 from rifl.disclosure.refusals import Refusal
 from rifl.disclosure.summaries import Baseline, Flow, Shared, Summary
 from rifl.schema import Digest, Message, Name, PublicKey, RoundNumber
@@ -31,6 +35,8 @@ class Reply(Message):
     """Whether its numbers carry noise."""
     flow: Flow | None = None
     baseline: tuple[Baseline, ...] = Field(default=(), max_length=limits.TERMS)
+    steps: Steps | None = None
+    """Of imputation and weights. It also comes with the refusal `failed_diagnostics`."""
 
 
 class Answer(Document):

@@ -66,12 +66,13 @@ def released(drafts: Sequence[Draft]) -> dict[str, object]:
 
 def _fields(draft: Draft) -> dict[str, object]:
     reply = draft.reply
+    steps = {"steps": reply.steps.model_dump(mode="json", exclude_defaults=True)} if reply.steps else {}
     if reply.summary is None:
-        return {"status": "declined", "reason": reply.refusal}
+        return {"status": "declined", "reason": reply.refusal, **steps}
     rest = {
         "protected": reply.protected,
         "flow": reply.flow,
         "baseline": reply.baseline,
         "note": draft.shared,
     }
-    return {"status": "ok", **reply.summary.model_dump(mode="json"), **to_jsonable_python(rest)}
+    return {"status": "ok", **reply.summary.model_dump(mode="json"), **to_jsonable_python(rest), **steps}

@@ -14,6 +14,7 @@ import numpy as np
 
 from rifl.analyses.kind import Release, SiteRound
 from rifl.analyses.table import kind_of
+from rifl.disclosure.diagnostics import DiagnosticsError
 from rifl.disclosure.noise import Noise
 from rifl.disclosure.refusals import INELIGIBLE, Refusal
 from rifl.disclosure.summaries import Shared
@@ -111,7 +112,7 @@ class Drafter:
             raise FitError("not_permitted", "The study reads the `identifier` column as a value.")
         if self.site != analysis.target_site:
             outcome = {physical[column] for column in model.outcome.sources}
-            covariates = (*model.covariates, *([analysis.subgroup.by] if analysis.subgroup else []))
+            covariates = (*model.variables.values(), *([analysis.subgroup.by] if analysis.subgroup else []))
             if twins := [c.column for c in covariates if physical[c.column] in outcome]:
                 message = f"Here the covariate {twins[0]} is the outcome's column. Check `columns`."
                 raise ColumnError(message, twins)
@@ -148,7 +149,12 @@ class Drafter:
             raise FitError("data_changed", "The data changed after the study's first round.")
         memory = json.loads(self.earlier.memory) if self.earlier else {}
         request = SiteRound(analysis, site, self.round, self.seed, cohort.protection, self.notes, memory)
-        release = _release(request, cohort)
+        try:
+            release = _release(request, cohort)
+        except DiagnosticsError as error:
+            draft.reply = Reply(refusal="failed_diagnostics", protected=not policy.exact, steps=error.steps)
+            draft.detail = str(error)
+            return
         first = self.earlier is None
         draft.shared = release.shared
         draft.reply = Reply(
@@ -156,6 +162,7 @@ class Drafter:
             protected=not policy.exact,
             flow=cohort.flow if first else None,
             baseline=cohort.baseline if first else (),
+            steps=release.steps,
         )
         if fingerprint:
             kept = {key: [float(value) for value in values] for key, values in release.memory.items()}
@@ -166,6 +173,8 @@ def _release(request: SiteRound, cohort: Cohort) -> Release:
     """A site that is large enough but for its gaps is missing, and not outside the majority's count."""
     try:
         return kind_of(request.analysis.kind).answer(request, cohort.prepared)
+    except DiagnosticsError:
+        raise
     except FitError as error:
         large_enough = (cohort.flow.eligible or 0) >= cohort.protection.minimums.patients
         if error.reason in INELIGIBLE and cohort.flow.heavy_loss and large_enough:

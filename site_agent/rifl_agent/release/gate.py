@@ -205,9 +205,8 @@ def _preview(site: Site, request: Request, drafts: Sequence[Draft]) -> Preview:
         site.config.policy,
     )
     for draft in drafts:
-        for part in filter(
-            None, (draft.reply.summary, draft.reply.flow, *draft.reply.baseline, draft.shared)
-        ):
+        reply = draft.reply
+        for part in filter(None, (reply.summary, reply.flow, *reply.baseline, reply.steps, draft.shared)):
             rules_of(type(part))  # raises unless each of its fields declares one
     note = drafts[0].shared and Note(study=study, round=round, site=name, content=drafts[0].shared)
     message = Answer(
