@@ -1,6 +1,5 @@
 """Choosing the assumption beforehand, from the sites' sizes as a person types them."""
 
-import math
 import re
 from typing import Any
 
@@ -8,18 +7,19 @@ from pydantic import Field, field_validator
 
 from rifl import limits
 from rifl.inference.planning import POWER, Forecast, PlannedMeasure, forecast
+from rifl.report.feasibility import ASSUMPTIONS, smallest_effect
 from rifl.results.targets import RungName
 from rifl.schema import Message
 from rifl.study.assumptions import Alpha
 from rifl.text import level
 
-_CHOICES: dict[RungName, tuple[str, str]] = {  # in words, and as a study file states it
-    "no_agreement": ("No agreement", "in every result"),
-    "most_sites": ("Most sites", "majority = {}"),
-    "most_patients": ("Most patients", "majority = { patients = 0.5 }"),
-    "80%_of_patients": ("80% of patients", "majority = { patients = 0.8 }"),
-    "random_effects": ("Random effects", "in every result"),
-    "all_agree": ("All agree", "majority = { share = 1.0 }"),
+_STATED: dict[RungName, str] = {  # as a study file states it
+    "no_agreement": "in every result",
+    "most_sites": "majority = {}",
+    "most_patients": "majority = { patients = 0.5 }",
+    "80%_of_patients": "majority = { patients = 0.8 }",
+    "random_effects": "in every result",
+    "all_agree": "majority = { share = 1.0 }",
 }
 
 
@@ -54,11 +54,6 @@ def table(found: Forecast) -> tuple[list[str], list[list[str]]]:
     """Headers and rows."""
     is_ratio = (found.measure or "").endswith("ratio")
 
-    def effect(size: float) -> str:
-        if is_ratio:
-            return f"{math.exp(-size):#.3g} or {math.exp(min(size, 700)):#.3g}"
-        return f"{size:.2g}"
-
     unit = f"log {found.measure}" if is_ratio else found.measure or "pooled SEs"
     headers = [
         "Assumption",
@@ -69,11 +64,11 @@ def table(found: Forecast) -> tuple[list[str], list[list[str]]]:
     ]
     rows = [
         [
-            _CHOICES[r.name][0],
+            ASSUMPTIONS[r.name],
             f"{r.times_pooling:.1f}",
             f"{r.length:.2g}",
-            effect(r.detectable_effect),
-            _CHOICES[r.name][1],
+            smallest_effect(r.detectable_effect, is_ratio=is_ratio),
+            _STATED[r.name],
         ]
         for r in found.rungs
     ]

@@ -20,6 +20,8 @@ def kind_of(name: KindName) -> AnalysisKind:
             from rifl.analyses.description.kind import KIND
         case "risk":
             from rifl.analyses.risk.kind import KIND
+        case "feasibility":
+            from rifl.analyses.feasibility.kind import KIND
         case _:
             assert_never(name)
     return KIND
@@ -41,6 +43,8 @@ def words_of(name: KindName | Literal["summaries"]) -> Words:
             from rifl.analyses.description.words import WORDS
         case "risk":
             from rifl.analyses.risk.words import WORDS
+        case "feasibility":
+            from rifl.analyses.feasibility.words import WORDS
         case _:
             assert_never(name)
     return WORDS

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from rifl.cli import remote
+from rifl.cli.feasibility import feasibility
 from rifl.cli.plan import plan
 from rifl.cli.simulate import simulate
 from rifl.cli.terminal import AsJson, Commands, Report, console, say, show_result
@@ -108,6 +109,7 @@ def combine(
     show_result(result, as_json=as_json, report=report)
 
 
+app.command()(feasibility)
 app.command()(plan)
 app.command()(simulate)
 remote.register(app)

@@ -12,29 +12,50 @@ from rifl.errors import InputError
 def plan(
     sizes: Annotated[
         list[str],
-        Argument(help="Each site's patients, as in 900,400,80; or a table of counts with a column n."),
+        Argument(help="Sites' patients, as in 900,400,80; a table with a column n; or feasibility's JSON."),
     ],
     event_rate: Annotated[float | None, Option(help="The share of patients with the event.")] = None,
     sd: Annotated[float | None, Option(help="Or the standard deviation of a numeric outcome.")] = None,
-    exposed: Annotated[float, Option(help="The share of patients who are exposed.")] = 0.5,
+    exposed: Annotated[float | None, Option(help="The share who are exposed; by default, half.")] = None,
     measure: Annotated[str | None, Option(help='As in "hazard ratio"; by default, an odds ratio.')] = None,
-    alpha: float = 0.05,
+    alpha: Annotated[float | None, Option(help="By default, 0.05.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what each assumption would buy, from the sites' sizes alone."""
     from rifl import planning
 
-    given = (
-        _counts(Path(sizes[0]))
-        if len(sizes) == 1 and Path(sizes[0]).suffix[1:].isalpha()
-        else " ".join(sizes)
-    )
+    given: dict[str, object] = {"sizes": " ".join(sizes)}
+    if len(sizes) == 1 and (suffix := Path(sizes[0]).suffix[1:]).isalpha():
+        given = _feasible(Path(sizes[0])) if suffix.lower() == "json" else {"sizes": _counts(Path(sizes[0]))}
+    if event_rate is not None or sd is not None:  # a stated outcome replaces the counted one
+        given = {name: value for name, value in given.items() if name not in ("event_rate", "sd", "measure")}
     options = {"event_rate": event_rate, "sd": sd, "exposed": exposed, "measure": measure, "alpha": alpha}
-    found = planning.Sizes.parse({"sizes": given, **options}, "The plan").forecast()
+    given |= {name: value for name, value in options.items() if value is not None}
+    found = planning.Sizes.parse(given, "The plan").forecast()
     if as_json:
         return print_json(found)
     print_table(*planning.table(found))
     return say(planning.explanation(found))
+
+
+def _feasible(path: Path) -> dict[str, object]:
+    """Of its first analysis, at the sites that could answer as their data stand."""
+    from rifl.analyses.feasibility.sizes import able, forecast_inputs
+    from rifl.files import read_text
+    from rifl.report.result import Result
+    from rifl.results.analyses import FeasibilityResult
+
+    wrong = InputError(
+        f"{path} is not what `rifl feasibility --json` prints. Give that, or a table of sizes."
+    )
+    try:
+        saved = Result.model_validate_json(read_text(path))
+    except (ValueError, LookupError, TypeError):
+        raise wrong from None
+    if not (isinstance(result := saved.analyses[0], FeasibilityResult) and saved.planned):
+        raise wrong
+    inputs = forecast_inputs(result, able(result, saved.planned, mended=False))
+    return {"exposed": inputs.pop("exposed_share", 0.5), **inputs}
 
 
 def _counts(path: Path) -> list[float]:

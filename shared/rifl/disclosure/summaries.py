@@ -79,6 +79,33 @@ class DescriptionSummary(Tagged):
     arms: Noisy[tuple[ArmSummary, ...]] = Field(min_length=1, max_length=limits.LEVELS)
 
 
+Verdict = Literal["fits", "absent", "unreadable", "codes", "values"]
+
+
+class ColumnCheck(Message):
+    verdict: Coded[Verdict]
+    """Judged on the whole table, as every fault is."""
+    missing: Noisy[Approximate | None] = None
+    """Among the eligible patients."""
+
+
+class FeasibilitySummary(Tagged):
+    """None is a count below a minimum, or one that rests on a column which does not fit."""
+
+    kind: Literal["feasibility"] = "feasibility"
+    columns: Noisy[dict[Name, ColumnCheck]] = Field(max_length=limits.TERMS)
+    n: Noisy[Count | None] = None
+    """Patients who fail no criterion."""
+    complete: Noisy[Approximate | None] = None
+    """Those with a value in each column that fits. The rest is of these."""
+    compared: Noisy[tuple[Approximate, ...]] = Field(default=(), max_length=2)
+    """Patients at the exposure's reference level, and at its own."""
+    events: Noisy[Approximate | None] = None
+    """Patients with any."""
+    variance: Noisy[Moment | None] = None
+    """Of an outcome that is a measurement."""
+
+
 # The other analyses. A symmetric matrix travels as its lower triangle.
 Triangle = Annotated[tuple[Numbers, ...], Field(max_length=limits.SITES + limits.TERMS)]
 Size = Annotated[int, Field(ge=2, le=10**12)]
@@ -232,6 +259,7 @@ Summary = Annotated[
     RegressionSummary
     | DescriptionSummary
     | RiskSummary
+    | FeasibilitySummary
     | (Effects | Distances)
     | (Headcount | TargetMoments | TreatmentEffect)
     | (LinearModel | Population | Corrections),

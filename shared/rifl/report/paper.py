@@ -8,6 +8,7 @@ from rifl.report import (
     controls,
     descriptions,
     effects,
+    feasibility,
     methods,
     patients,
     reading,
@@ -37,6 +38,8 @@ class Paper:
 
     @cached_property
     def main_text(self) -> list[Block]:
+        if self.study.analysis == "feasibility":
+            return numbered(feasibility.blocks(self.study))
         sections = [
             Section("Methods", [Prose(methods.paragraphs(self.study), "methods")]),
             Section("Results", list(self.results())),
@@ -45,6 +48,8 @@ class Paper:
 
     @cached_property
     def supplement(self) -> list[Block]:
+        if self.study.analysis == "feasibility":
+            return []
         parts = [*(self._by_analysis() if self.several else self._evidence(self._each[0])), *self._levels()]
         explained = Section("How to read this", [Prose(explanations.needed(self.study))])
         return numbered([Section("Supplement", parts), explained], "S")

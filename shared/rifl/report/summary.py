@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column
 from rich.table import Table as Grid
 
-from rifl.report import descriptions, reading, tables
+from rifl.report import descriptions, feasibility, reading, tables
 from rifl.report.exhibits import Block, Exhibit, Prose, Section
 from rifl.report.paper import Paper
 from rifl.report.safe import printable
@@ -30,6 +30,8 @@ def summary(findings: Findings, extra: Extra | None = None) -> str:
 
 def blocks(study: Findings, extra: Extra | None = None) -> list[Block]:
     """The report in brief, without figures."""
+    if study.analysis == "feasibility":
+        return feasibility.blocks(study)
     each = reading.stated(study)
     found: list[Block]
     if len(study.analyses) == 1 and study.analysis in _PLAIN and not reading.is_control(study):

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from rifl.disclosure.summaries import FeasibilitySummary
 from rifl.models.family import Measure
 from rifl.results.description import DescribedPatients
 from rifl.results.maximin import MaximinModel
@@ -115,6 +116,16 @@ class RiskResult(AnalysisResult):
         return super().for_site(site).model_copy(update={"curves": tuple(c for c in curves if c.points)})
 
 
+class FeasibilityResult(AnalysisResult):
+    analysis: Literal["feasibility"]
+    by_site: dict[Name, FeasibilitySummary] = {}
+
+    def for_site(self, site: str) -> Self:
+        own = {name: summary for name, summary in self.by_site.items() if name == site}
+        return super().for_site(site).model_copy(update={"by_site": own})
+
+
 AnyResult = Annotated[
-    MaximinResult | DescriptionResult | RiskResult | AnalysisResult, Field(union_mode="left_to_right")
+    MaximinResult | DescriptionResult | RiskResult | FeasibilityResult | AnalysisResult,
+    Field(union_mode="left_to_right"),
 ]

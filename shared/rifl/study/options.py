@@ -14,7 +14,7 @@ from rifl.study.model import Model
 from rifl.study.question import Question
 from rifl.study.targets import SquaredNorm
 
-KindName = Literal["regression", "highdim", "tate", "maximin", "description", "risk"]
+KindName = Literal["regression", "highdim", "tate", "maximin", "description", "risk", "feasibility"]
 Role = Literal["sources", "target"]
 
 LEAST_SQUARES_TERMS = 50  # maximin turns to the lasso above this

@@ -248,6 +248,8 @@ class Study(Part):
     def _is_coherent(self) -> Self:
         if self.named and self.subgroups:
             raise ValueError("move `subgroups` into each of the `analyses` that needs them")
+        if len({analysis.kind == "feasibility" for analysis in self.analyses}) > 1:
+            raise ValueError("feasibility comes before any result, so give it a study of its own")
         require_distinct((analysis.name for analysis in self.analyses), "rename one of these `analyses`")
         if (targets := sum(len(analysis.target_names) for analysis in self.analyses)) > limits.STUDY_TARGETS:
             raise ValueError(

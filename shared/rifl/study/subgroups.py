@@ -10,7 +10,7 @@ from rifl.study.targets import SquaredNorm
 
 
 def levels_of(whole: Analysis, subgroups: Sequence[Grouping]) -> Iterator[Analysis]:
-    if subgroups and (whole.kind == "description" or len(whole.schedule) > 1):
+    if subgroups and (whole.kind in ("description", "feasibility") or len(whole.schedule) > 1):
         raise ValueError(f"remove `subgroups`: a {whole.kind} analysis has none; use `arm` or `include`")
     require_distinct((by.label for by in subgroups), "remove one from `subgroups`, or give it a `name`")
     for by in subgroups:

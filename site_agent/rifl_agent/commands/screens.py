@@ -9,7 +9,7 @@ from rifl.analyses.table import kind_of, words_of
 from rifl.cli.terminal import print_table, say
 from rifl.disclosure.refusals import DATA_FAULTS, REASONS
 from rifl.disclosure.rules import exact_parts
-from rifl.disclosure.summaries import DescriptionSummary, Distribution, RegressionSummary
+from rifl.disclosure.summaries import DescriptionSummary, Distribution, FeasibilitySummary, RegressionSummary
 from rifl.study.analysis import Analysis
 from rifl.study.study import Study
 from rifl.text import listing
@@ -91,6 +91,11 @@ def show_drafts(drafts: Sequence[Draft], *, explain_faults: bool = True) -> None
             print_table(["Term", "Coefficient", "Standard error", "Withheld"], fitted + withheld)
         elif isinstance(summary, DescriptionSummary):
             _show_description(draft.analysis, summary)
+        elif isinstance(summary, FeasibilitySummary):
+            checks = [(name, column.verdict, column.missing) for name, column in summary.columns.items()]
+            print_table(["Column", "Verdict", "Missing"], checks)
+            if draft.detail:
+                say(f"For this screen only:\n{draft.detail}")
 
 
 def _show_description(analysis: Analysis, summary: DescriptionSummary) -> None:

@@ -7,11 +7,13 @@ import traceback
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
+from functools import cache, partial
 from pathlib import Path
 from typing import Self, cast
 
 import numpy as np
 
+from rifl.analyses.feasibility.site import Surveyed
 from rifl.analyses.kind import Release, SiteRound
 from rifl.analyses.table import kind_of
 from rifl.disclosure.diagnostics import DiagnosticsError
@@ -20,7 +22,9 @@ from rifl.disclosure.refusals import INELIGIBLE, Refusal
 from rifl.disclosure.summaries import Shared
 from rifl.errors import ColumnError, FitError, InputError, UnreachableError
 from rifl.models.sample import Sample
+from rifl.pipeline.prepared import Prepared
 from rifl.study.analysis import Analysis
+from rifl.study.expectations import expectations
 from rifl.study.study import Study
 from rifl.wire.outbound import Reply
 from rifl_agent.data.checks import Checks
@@ -28,6 +32,7 @@ from rifl_agent.data.checksums import row_hashes
 from rifl_agent.data.cohort import Cohort, SiteData, prepare
 from rifl_agent.data.patients import identified_rows
 from rifl_agent.data.reading import read
+from rifl_agent.data.survey import Survey
 from rifl_agent.release import similar
 from rifl_agent.storage.config import Config
 from rifl_agent.storage.source import Source
@@ -43,7 +48,7 @@ class Draft:
     analysis: Analysis
     reply: Reply = field(default_factory=Reply)  # empty until it is drafted
     shared: Shared | None = None
-    detail: str = ""  # of a refusal; it may quote a cell
+    detail: str = ""  # of a refusal or a verdict; it may quote a cell
     columns: Collection[str] = ()  # in which a fault lies
     checks: Checks | None = None
     release: PastRelease | None = None
@@ -92,7 +97,9 @@ class Drafter:
         for draft in drafts:
             with draft.declining_on_faults():
                 self._require_permitted(draft.analysis, source, physical)
-        if source and (data := self._read(drafts, source, physical)):
+        if source and self.study.analyses[0].kind == "feasibility":
+            self._survey(_pending(drafts), source, physical)
+        elif source and (data := self._read(drafts, source, physical)):
             pending = _pending(drafts)
             for draft in pending:
                 with draft.declining_on_faults():
@@ -137,6 +144,35 @@ class Drafter:
             for draft in pending[1:]:  # the fault is the whole table's
                 draft.reply, draft.detail = pending[0].reply, pending[0].detail
         return None
+
+    def _survey(self, drafts: Sequence[Draft], source: Source, physical: Mapping[str, str]) -> None:
+        """Feasibility reports a column's fault, where any other analysis stops at it."""
+        uses = [use for draft in drafts for use in draft.analysis.uses_at(self.site)]
+        survey = cache(partial(Survey.read, uses, source, physical, self.folder))
+        for draft in drafts:
+            with draft.declining_on_faults():
+                self._count(draft, survey())
+
+    def _count(self, draft: Draft, survey: Survey) -> None:
+        site, policy, secret = self.site, self.config.policy, Noise((self.secret,))
+        analysis = draft.analysis.model_copy(update={"has_baseline": False})
+        draft.release = fault = similar.fault_of(analysis, secret)
+        cohort, faults = survey.attempt(
+            lambda data: prepare(analysis, site, data, policy, secret, self.seed),
+            expectations(analysis, site),
+        )
+        verdicts = {column: verdict for column, (verdict, _) in faults.items()}
+        draft.release = similar.release_of(analysis, site, cohort.question, survey.data)
+        if verdicts:  # each tells of a fault, as a refusal would
+            asked = secret.about(fault.question, cohort.question, sorted(verdicts.items()))
+            draft.release = fault._replace(question=asked.keys[-1].hex())
+        given = {part.name: getattr(cohort.prepared, part.name) for part in fields(Prepared)}
+        surveyed = Surveyed(**given, faults=verdicts, physical=survey.data.physical)
+        request = SiteRound(analysis, site, self.round, self.seed, cohort.protection)
+        draft.reply = Reply(
+            summary=kind_of(analysis.kind).answer(request, surveyed).summary, protected=not policy.exact
+        )
+        draft.detail = "\n".join(dict.fromkeys(message for _, message in faults.values()))
 
     def _fit(self, draft: Draft, data: SiteData, *, last: bool) -> None:
         analysis, site, policy = draft.analysis, self.site, self.config.policy

@@ -50,7 +50,7 @@ class StandingRule(Scope):
 
 
 class Policy(Scope):
-    analyses: tuple[KindName, ...] = ("regression", "description", "risk")
+    analyses: tuple[KindName, ...] = ("regression", "description", "risk", "feasibility")
     on_faults: Literal["wait", "decline"] = "wait"
     """Whether faulty data wait for a person, or are declined at once."""
     minimums: Minimums = Minimums()
