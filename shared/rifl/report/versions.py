@@ -15,7 +15,7 @@ from rifl.text import listing
 _OVERLAP = (
     "Versions share patients, so their difference is no test. Each look adds a chance of a false finding."
 )
-_OF_THE_RUN = {"name", "description", "sites", "seed", "deadline", "quorum", "repeats", "labels"}
+_OF_THE_RUN = {"name", "description", "ethics", "sites", "seed", "deadline", "quorum", "repeats", "labels"}
 
 
 class Version(Record):

@@ -68,6 +68,8 @@ class Study(Part):
 
     name: Name
     description: str = Field(default="", max_length=5000, pattern=r"^[^\x00-\x08\x0b-\x1f\x7f-\x9f]*$")
+    ethics: Name | None = None
+    """The reference of its ethics approval, which each hospital sees."""
     dataset: Name = "default"
     sites: Annotated[tuple[Name, ...], Field(max_length=limits.SITES), Distinct] | None = None
     """By default, every enrolled site."""

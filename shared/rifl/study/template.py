@@ -6,6 +6,7 @@ TEMPLATE = """\
 
 name = "Death after stroke"
 # description = "Shown to each hospital before it approves."
+# ethics = "REC 26/0412"          # likewise
 # dataset = "default"             # the alias that each site maps to its own data
 # sites = ["Aarhus", "Bern", "Cork", "Delft", "Essen"]   # by default, every enrolled site
 
