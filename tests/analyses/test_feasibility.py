@@ -106,10 +106,22 @@ def test_a_draft_is_asked_about_once_with_its_subgroups():
     )
     asked = feasibility_of(draft)
     asked.require_decided()
-    assert [analysis.name for analysis in asked.analyses] == ["Main", "Arms and subgroups"]
+    assert [analysis.name for analysis in asked.analyses] == ["Main", "Other columns"]
     assert Study.parse(asked.to_bytes(), "") == asked
     with pytest.raises(InputError, match="a study of its own"):
         study(analyses=[{"name": "Main"}, {"name": "Check", "analysis": "feasibility"}])
+
+
+def test_confounders_and_auxiliary_columns_are_asked_about():
+    steps = {
+        "propensity": {"treatment": "drug", "covariates": [{"column": "nodes"}]},
+        "missing": {"auxiliary": [{"column": "weight"}]},
+    }
+    asked = feasibility_of(study(model=MODEL | steps, targets=["drug=yes"]))
+    assert [[c.column for c in one.model.covariates] for one in asked.analyses] == [
+        ["drug", "age", "nodes"],
+        ["weight"],
+    ]
 
 
 def test_the_analyst_gets_sites_by_columns_and_a_forecast_that_the_study_bears_out(hospitals, tmp_path):

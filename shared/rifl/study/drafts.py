@@ -16,13 +16,22 @@ def feasibility_of(draft: Study, deadline: str | None = None) -> Study:
         if not any(earlier == asked | {"name": earlier["name"]} for earlier in analyses):
             analyses.append(asked)
     # A patient who lacks one of these is still complete for the models, so they are asked about apart.
-    modelled = {covariate.column for analysis in draft.analyses for covariate in analysis.model.covariates}
-    groups = (by for one in draft.analyses for by in (one.arm, one.subgroup and one.subgroup.by) if by)
+    modelled = {
+        covariate.column
+        for analysis in draft.analyses
+        for covariate in (*analysis.model.covariates, *analysis.model.propensity_model.covariates)
+    }
+    groups = [
+        column
+        for one in draft.analyses
+        for column in (one.arm, one.subgroup and one.subgroup.by, *one.model.variables.values())
+        if column
+    ]
     if others := {by.column: _stated(by) for by in groups if by.column not in modelled}:
         include = [*map(_stated, draft.include)]
         model = {"covariates": [*others.values()]}
         analyses.append(
-            {"name": "Arms and subgroups", "analysis": "feasibility", "model": model, "include": include}
+            {"name": "Other columns", "analysis": "feasibility", "model": model, "include": include}
         )
     fields = {
         "name": f"Feasibility: {draft.name}"[: limits.NAME_LENGTH],

@@ -24,7 +24,7 @@ def expectations(analysis: Analysis, site: str) -> dict[str, Expectation]:
         if criterion.one_of:
             found[criterion.column] = Expectation("category", criterion.one_of, closed=False)
     model, table = analysis.model_at(site), _NoRows(found)
-    for covariate in (*([analysis.subgroup.by] if analysis.subgroup else []), *model.covariates):
+    for covariate in (*([analysis.subgroup.by] if analysis.subgroup else []), *model.variables.values()):
         covariate.read(table)
     if model.family and site != analysis.target_site:
         model.outcome.read(table)

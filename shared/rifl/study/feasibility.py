@@ -31,7 +31,9 @@ class Feasibility(Options):
         if not (model.covariates or model.family):
             raise ValueError("give the `model` whose columns the sites should check")
         kept = {name: value for name, value in model.parts.items() if name in _KEPT}
-        return validated(kept | {"covariates": model.covariates})
+        own = {covariate.column for covariate in model.covariates}
+        confounders = [c for c in model.propensity_model.covariates if c.column not in own]
+        return validated(kept | {"covariates": [*model.covariates, *confounders]})
 
     def may_lack(self, question: Question) -> set[str]:
         return _columns(question)
