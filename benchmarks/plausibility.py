@@ -122,7 +122,8 @@ FAULTY = {
 
 def stops(values, name=""):
     ordered = np.sort(values)
-    return bool(anomalies.two_scales(ordered) or anomalies.far_values(ordered, from_zero="follow-up" in name))
+    far = anomalies.far_values(ordered)
+    return bool(anomalies.two_scales(ordered) or (anomalies.from_zero(far) if "follow-up" in name else far))
 
 
 def table_stops(columns):

@@ -157,6 +157,12 @@ def test_accents_far_down_the_file(write):
         read_table(write(content.encode("cp1252")), text=["name"])
 
 
+def test_a_value_that_first_appears_far_down_keeps_its_own_code(write):
+    arms, wards = ["a", "b", ""] * 2000, ["x"] * 5999 + ["y"]
+    table = read_table(write(arm=arms, ward=wards), text=["arm", "ward"])
+    assert (table.strings("arm"), table.strings("ward")) == (arms, wards)
+
+
 def test_optional_columns_and_the_exact_name(write):
     path = write("Site,se,SE\n A ,−1,5\nB,NA,6\n")
     table = read_table(path, text=["site"], numbers=["se", "n"], optional=["n"], settings=Settings())

@@ -4,13 +4,15 @@ Polars parses a block that is plainly rectangular. It misreads ragged rows and s
 when it skips columns, so any other block goes to the `csv` module, which also knows line numbers.
 """
 
+import codecs
 import csv
 import io
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import IO, Any
 
 import charset_normalizer
 import numpy as np
@@ -20,7 +22,7 @@ from rifl.errors import InputError
 from rifl.tables.doubts import how_to_accept
 from rifl.tables.request import HEADER_ROWS, Batch, Batches, ColumnRequest, accepts
 
-BLOCK = 2**23  # characters; a wide table's blocks are longer
+BLOCK = 2**23  # bytes; a wide table's blocks are longer
 SEPARATORS = (",", ";", "\t", "|")
 # In order of preference. A few accents among many digits cannot tell code pages apart, so there is one.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -34,14 +36,43 @@ def read_delimited(path: Path, request: ColumnRequest) -> Batches:
     encoding = settings.encoding or _detect(path)
     if encoding == "cp1252" and not settings.encoding:
         origin.assumed_encoding = encoding
-    with path.open(encoding=encoding, errors="replace") as stream:
-        head = [line.removeprefix("\ufeff") for line in islice(stream, HEADER_ROWS)]
+    with closing(_Text(path, encoding)) as text:
+        head = [line.removeprefix("\ufeff") for line in islice(text.lines(), HEADER_ROWS)]
         separators = [settings.separator] if settings.separator else SEPARATORS
         (origin.separator, line), header = request.find_header(_candidates(head, separators))
         parser = _Parser(request, header, line)
-        yield parser.parse("".join(head[line:]) + _block(stream, BLOCK // 8), stream)
-        while text := _block(stream, max(BLOCK, BLOCK * len(header) // 500)):
-            yield parser.parse(text, stream)
+        data = "".join(head[line:]).encode() + text.block(BLOCK // 8)
+        first = parser.parse(data, text)
+        origin.expected_rows = int(1.1 * len(first.lines) * path.stat().st_size / max(len(data), BLOCK // 8))
+        yield first
+        while data := text.block(max(BLOCK, BLOCK * len(header) // 500)):
+            yield parser.parse(data, text)
+
+
+class _Text:
+    """Whole lines in UTF-8, each ending in a line feed. Plain ASCII is never decoded, which is quicker."""
+
+    def __init__(self, path: Path, encoding: str) -> None:
+        is_utf8 = codecs.lookup(encoding).name == "utf-8"
+        self._file: IO[Any] = path.open("rb") if is_utf8 else path.open(encoding=encoding, errors="replace")
+        self._unread = io.BytesIO()
+        self.close = self._file.close
+
+    def block(self, size: int) -> bytes:
+        data: bytes | str = self._file.read(size) + self._file.readline()
+        if isinstance(data, str):
+            return self._unread.read() + data.encode()
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return self._unread.read() + (data if data.isascii() else data.decode(errors="replace").encode())
+
+    def lines(self) -> Iterator[str]:
+        while True:
+            if not (line := self._unread.readline()):
+                self._unread = io.BytesIO(self.block(0))
+                if not (line := self._unread.readline()):
+                    return
+            yield line.decode()
 
 
 def _detect(path: Path) -> str:
@@ -51,10 +82,6 @@ def _detect(path: Path) -> str:
     whole_lines = head[: end + end % 2] if end > 0 else head  # in UTF-16, a character has two bytes
     possible = charset_normalizer.from_bytes(whole_lines, cp_isolation=ENCODINGS, threshold=math.inf)
     return min((match.encoding for match in possible), key=ENCODINGS.index, default="utf_8")
-
-
-def _block(stream: TextIO, size: int) -> str:
-    return stream.read(size) + stream.readline()
 
 
 def _candidates(head: list[str], separators: Sequence[str]) -> Iterator[tuple[tuple[str, int], list[str]]]:
@@ -81,11 +108,10 @@ class _Parser:
         self.width = len(header)
         self.settled = False  # the first row may differ from the header by separators at its end
 
-    def parse(self, text: str, rest: TextIO) -> Batch:
-        return self._rectangular(text) or self._irregular(text, rest)
+    def parse(self, data: bytes, rest: _Text) -> Batch:
+        return self._rectangular(data) or self._irregular(data.decode(), rest.lines())
 
-    def _rectangular(self, text: str) -> Batch | None:
-        data = text.encode()
+    def _rectangular(self, data: bytes) -> Batch | None:
         separator = self.separator.encode()
         marks = data.translate(None, bytes(set(range(256)) - set(separator + b'"\n')))
         if b'"' in marks:
@@ -107,7 +133,7 @@ class _Parser:
         lines = np.arange(self.line + 1, self.line + count + 1)
         self.line += count
         self.settled = True
-        empty = self._empty_rows(frame, text)
+        empty = self._empty_rows(frame, data)
         if empty:
             kept = np.delete(np.arange(count), empty)
             frame, lines = frame[kept], lines[kept]
@@ -125,14 +151,14 @@ class _Parser:
             self.numeric = set()
             return None
 
-    def _empty_rows(self, frame: pl.DataFrame, text: str) -> list[int]:
+    def _empty_rows(self, frame: pl.DataFrame, data: bytes) -> list[int]:
         cells = frame.to_series()
         blank = cells.is_null() | (cells < "!") if cells.dtype == pl.String else cells.is_null()
         suspects = blank.arg_true().to_list()  # empty, or led by a space
-        rows = text.split("\n") if suspects else []
-        return [row for row in suspects if not rows[row].strip(f'{self.separator} \t"')]
+        rows = data.split(b"\n") if suspects else []
+        return [row for row in suspects if not rows[row].strip(f'{self.separator} \t"'.encode())]
 
-    def _irregular(self, text: str, rest: TextIO) -> Batch:
+    def _irregular(self, text: str, rest: Iterator[str]) -> Batch:
         count = text.count("\n") + (not text.endswith("\n"))
         # A quoted line break may carry the last row past the block.
         source = chain(io.StringIO(text), rest)

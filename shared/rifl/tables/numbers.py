@@ -45,8 +45,11 @@ class NumberReader:
             else:  # single precision too, so that its 0.1 is 0.1
                 written[name] = as_text(cells)
         columns = self._parse(pl.concat(written.values()), list(written), batch.lines) if written else {}
-        if typed:
+        if len(typed) > len(batch.lines) // 100:
             columns |= self._split(pl.concat(typed.values()).to_numpy(), list(typed), batch.lines)
+        else:  # joining long columns would only copy them
+            for name, cells in typed.items():
+                columns |= self._split(cells.to_numpy(), [name], batch.lines)
         return columns
 
     def _split(self, values: Floats, names: list[str], lines: Ints) -> dict[str, Floats]:

@@ -26,6 +26,8 @@ from rifl.tables.statistical import read_statistical
 from rifl.tables.summary_rows import summary_row
 from rifl.tables.table import Table, TextColumn
 
+LONG, FEW = 2000, 6  # rows of a batch; values of a column
+
 _READERS = {
     **dict.fromkeys(SPREADSHEETS, read_spreadsheet),
     **dict.fromkeys(PARQUET, read_parquet),
@@ -105,9 +107,9 @@ def _collect(batches: Batches, request: ColumnRequest, numbers: Sequence[str], t
         for batch in batches:
             batch = _without(batch, settings.skip_lines)
             buffers = {name: buffer for name, buffer in buffers.items() if name in batch.cells}
-            lines.extend(batch.lines)
+            lines.extend(batch.lines, origin.expected_rows)
             for name, values in reader.read(batch, list(buffers)).items():
-                buffers[name].extend(values)
+                buffers[name].extend(values, origin.expected_rows)
             dictionary.add({name: batch.cells[name] for name in text if name in batch.cells})
     columns = {name: buffer.values for name, buffer in buffers.items()}
     table = Table(origin, settings, codebook, lines.values, columns, dictionary.columns())
@@ -130,10 +132,10 @@ class _Buffer:
         self.values: NDArray[Any] = np.empty(0, dtype)
         self._room = self.values
 
-    def extend(self, more: NDArray[Any]) -> None:
+    def extend(self, more: NDArray[Any], expected: int = 0) -> None:
         start, end = len(self.values), len(self.values) + len(more)
         if end > len(self._room):
-            self._room = np.empty(max(end, 4 * start), self.values.dtype)
+            self._room = np.empty(max(end, expected if expected >= end else 4 * start), self.values.dtype)
             self._room[:start] = self.values
         self._room[start:end] = more
         self.values = self._room[:end]
@@ -149,10 +151,17 @@ class _Dictionary:
         self._codes: dict[str, _Buffer] = defaultdict(lambda: _Buffer(np.uint32))
 
     def add(self, columns: dict[str, pl.Series]) -> None:
-        if not columns:
-            return
-        values, codes = _encode(pl.concat([as_text(cells) for cells in columns.values()]).fill_null(""))
-        for name, row in zip(columns, np.split(codes + self._size, len(columns)), strict=True):
+        texts = {name: as_text(cells).fill_null("") for name, cells in columns.items()}
+        for name, cells in [*texts.items()]:
+            if len(cells) >= LONG and (few := _encode_few(cells)):
+                self._keep([name], few)
+                del texts[name]
+        if texts:
+            self._keep([*texts], _encode(pl.concat(texts.values())))
+
+    def _keep(self, names: Sequence[str], encoded: TextColumn) -> None:
+        values, codes = encoded
+        for name, row in zip(names, np.split(codes + self._size, len(names)), strict=True):
             self._codes[name].extend(row)
         self._values.append(values)
         self._size += len(values)
@@ -162,10 +171,12 @@ class _Dictionary:
         self.undecoded = values.str.contains("\ufffd", literal=True).any()
         columns = {}
         for name in list(self._codes):
-            codes = merged[self._codes.pop(name).values]
-            used = np.zeros(len(values), dtype=np.bool_)
-            used[codes] = True
-            columns[name] = TextColumn(values.filter(used), (np.cumsum(used, dtype=np.uint32) - 1)[codes])
+            codes = self._codes.pop(name).values
+            seen, used = np.zeros(len(merged), np.bool_), np.zeros(len(values), np.bool_)
+            seen[codes] = True
+            used[merged[seen]] = True
+            renumbered = (np.cumsum(used, dtype=np.uint32) - 1)[merged]
+            columns[name] = TextColumn(values.filter(used), renumbered.take(codes))
         return columns
 
 
@@ -175,6 +186,17 @@ def _encode(cells: pl.Series) -> TextColumn:
     example = np.zeros(int(codes.max()) + 1 if len(codes) else 0, dtype=np.int64)
     example[codes] = np.arange(len(codes))
     return TextColumn(coded.gather(example).cast(pl.String), codes)
+
+
+def _encode_few(cells: pl.Series) -> TextColumn | None:
+    """If its first rows show all its few values. Comparing with each is quicker than hashing."""
+    values = cells.head(LONG).unique()
+    if len(values) > FEW:
+        return None
+    codes = np.zeros(len(cells), np.uint8)
+    for code, value in enumerate(values, start=1):
+        codes += (cells == value).to_numpy().view(np.uint8) * np.uint8(code)
+    return TextColumn(values, (codes - 1).astype(np.uint32)) if codes.all() else None
 
 
 def _refuse_summary_rows(table: Table) -> None:

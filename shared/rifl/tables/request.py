@@ -68,6 +68,7 @@ class Origin:
     separator: str = ""
     decimal: str | None = None
     assumed_encoding: str = ""
+    expected_rows: int = 0  # a guess, for making room
     labels: dict[str, dict[str, str]] = field(default_factory=dict)  # by wanted name, then by code
 
     def __str__(self) -> str:

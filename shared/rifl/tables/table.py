@@ -1,8 +1,8 @@
 """The wanted columns of a table, in memory."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,8 @@ from rifl.tables.dates import as_iso, readings, written_as
 from rifl.tables.doubts import how_to_accept
 from rifl.tables.request import Origin, accepts, shown
 from rifl.tables.settings import Settings
+
+T = TypeVar("T")
 
 ABSENT = -1  # the level, or group, of a missing value
 UNKNOWN = -2  # of a value that is no level
@@ -37,6 +39,13 @@ class Table:
     lines: Ints  # where each row is in its source
     numbers: dict[str, Floats]  # NaN is a missing value
     text: dict[str, TextColumn]
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+    """What has been worked out about whole columns, for a study's other analyses."""
+
+    def remembered(self, key: Hashable, work: Callable[[], T]) -> T:
+        if key not in self.memo:
+            self.memo[key] = work()
+        return cast(T, self.memo[key])
 
     def at(self, row: int | np.integer, column: str = "") -> str:
         """A cell's place, to begin a message."""
@@ -52,6 +61,10 @@ class Table:
 
     def levels(self, name: str, levels: Sequence[str], *, closed: bool = True) -> NDArray[np.int16]:
         """Each row's index in `levels`, or ABSENT, or UNKNOWN. They are `closed` if no other may occur."""
+        key = ("levels", name, *levels, closed)
+        return self.remembered(key, lambda: self._levels(name, levels, closed=closed)).copy()
+
+    def _levels(self, name: str, levels: Sequence[str], *, closed: bool) -> NDArray[np.int16]:
         values, codes = self.text[name]
         wanted = Lookup({level: index for index, level in enumerate(levels)})
         recoded = self.codebook.codes(name)
@@ -88,7 +101,7 @@ class Table:
                 pair = texts[other], texts[at]
                 if other != at and not listed.issuperset(pair) and may_differ(*pair, closed=closed):
                     raise self.two_spellings(name, other, at)
-        return found[codes]
+        return found.take(codes)
 
     def two_spellings(self, name: str, first: int, second: int) -> ColumnError:
         values, codes = self.text[name]
@@ -108,6 +121,9 @@ class Table:
 
     def groups(self, name: str) -> Ints:
         """A number for each row, equal where rows hold the same identity; or ABSENT."""
+        return self.remembered(("groups", name), lambda: self._groups(name)).copy()
+
+    def _groups(self, name: str) -> Ints:
         values, codes = self.text[name]
         identities = self.identities(name)
         ranks = identities.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
@@ -122,6 +138,9 @@ class Table:
 
     def days(self, names: Sequence[str]) -> list[Floats]:
         """Text columns as days since 1970, without the time of day. NaN is a missing value."""
+        return [days.copy() for days in self.remembered(("days", *names), lambda: self._days(names))]
+
+    def _days(self, names: Sequence[str]) -> list[Floats]:
         cells = pl.concat([self._recoded(name) for name in names])
         present = pl.concat([self.identities(name) for name in names]).is_not_null().to_numpy()
         declared = [written_as(self.text[name].values, as_iso(self.codebook.absent(name))) for name in names]

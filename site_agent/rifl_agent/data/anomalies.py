@@ -39,8 +39,6 @@ def far_values(
     ordered: Floats,
     is_code: Callable[[float], bool] = looks_like_a_code,
     caution: float = 1,
-    *,
-    from_zero: bool = False,
 ) -> list[Far]:
     """The highest and the lowest values of a sorted column, where a gap parts them from the rest.
 
@@ -48,16 +46,18 @@ def far_values(
     i (y_(i) - y_(i+1)) are at most exponential with one mean, counting i from the extreme (Renyi, 1953). If
     such a spacing is r times the mean of the next k, its chance is (1 + r / k)^-k. A gap must be that
     unlikely, and also twice as wide as all the rest; less suffices for what looks like a code. `caution`
-    multiplies that width. No small value is far in a column that runs `from_zero`, as follow-up does.
+    multiplies that width.
     """
     if len(ordered) < 20:
         return []
     high = _far_above(ordered, 1, is_code, caution)
     low = _far_above(ordered[::-1], -1, is_code, caution)
-    low = low or _near_zero(ordered, caution)
-    if low and from_zero and low.nearest > 0:
-        low = None
-    return [far for far in (high, low) if far]
+    return [far for far in (high, low or _near_zero(ordered, caution)) if far]
+
+
+def from_zero(found: Sequence[Far]) -> list[Far]:
+    """No small value is far in a column that runs from zero, as follow-up does."""
+    return [far for far in found if not 0 < far.nearest < far.rest[0]]
 
 
 def _far_above(ordered: Floats, sign: int, is_code: Callable[[float], bool], caution: float) -> Far | None:
@@ -198,8 +198,9 @@ def repeated_rows(columns: Sequence[Column]) -> Ints | None:
     expected = math.comb(n, 2) * math.prod(set(agreement))  # a column in another form counts once
     if expected > n:
         return None
-    pairs = _pairs(whole := row_hashes(columns))
-    if pairs <= max(10 * expected, n / 200):
+    enough = max(10 * expected, n / 200)
+    telling = [columns[at] for at in np.argsort(agreement)[:3]]  # these alone usually tell all rows apart
+    if _pairs(row_hashes(telling)) <= enough or (pairs := _pairs(whole := row_hashes(columns))) <= enough:
         return None
     for at, chance in enumerate(agreement):
         if 0.2 < chance < 1 and len(columns) > 1:

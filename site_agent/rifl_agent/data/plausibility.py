@@ -4,8 +4,10 @@ It judges whole columns, never a study's cohort, and its thresholds are blurred 
 messages quote cells, so they stay at the site.
 """
 
+import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -25,6 +27,7 @@ Bounds = tuple[float, float]
 UNBOUNDED = (-np.inf, np.inf)
 LONGEST_LIFE = 120 * 365.25  # days
 FEW_REPEATS = 3
+LONG = 100_000  # rows
 
 _EPOCH = date(1970, 1, 1)
 # What a spreadsheet leaves of a long number: six digits and an exponent, or fifteen digits and zeros.
@@ -37,16 +40,29 @@ class Plausibility:
     def __init__(self, table: Table, physical: Mapping[str, str], noise: Noise) -> None:
         self._table, self._physical, self._noise = table, physical, noise
 
+    def examine(self, columns: Collection[str]) -> None:
+        """Sort these columns of numbers, on several cores if they are long, and remember what that shows."""
+        table = self._table
+
+        def findings(column: str) -> tuple[anomalies.Scales | None, list[anomalies.Far]]:
+            ordered, caution = _ordered(table.numbers[column]), self._caution(column)
+            return anomalies.two_scales(ordered, caution), anomalies.far_values(ordered, caution=caution)
+
+        new = [column for column in columns if self._key(column) not in table.memo]
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+            found = pool.map(findings, new) if len(table.lines) > LONG else map(findings, new)
+            table.memo.update(zip(map(self._key, new), found, strict=True))
+
     def number(
         self, column: str, values: Floats, plausible: Bounds, eligible: Bounds, *, is_time: bool
     ) -> None:
-        """The study drops values outside its `plausible` range, and those that are not `eligible`.
+        """Of an examined column. The study drops values outside its `plausible` and `eligible` ranges.
 
         Its bounds are held against a fence, never against the odd values, or it could search for one of them.
         """
-        ordered, caution = _ordered(values), self._caution(column)
+        (scales, far), caution = self._table.memo[self._key(column)], self._caution(column)
         used = max(plausible[0], eligible[0]), min(plausible[1], eligible[1])
-        if scales := anomalies.two_scales(ordered, caution):
+        if scales:
             lower, upper = (values > 0) & (values < scales.boundary), values >= scales.boundary
             if plausible[0] < caution * (scales.lower * scales.upper) ** 0.5 < plausible[1]:
                 cause = (
@@ -55,7 +71,8 @@ class Plausibility:
                 )
                 self._stop("two_scales", min(lower, upper, key=np.count_nonzero), column, cause)
         else:
-            far = anomalies.far_values(ordered, caution=caution, from_zero=is_time)
+            if is_time:
+                far = anomalies.from_zero(far)
             if plausible[1] < np.inf:  # the study has said how high a true value can be
                 far = [found for found in far if found.is_code or found.nearest < found.rest[0]]
             self._require_none_far(column, values, far, used)
@@ -160,6 +177,9 @@ class Plausibility:
                 if used[0] <= value <= used[1] and (rows := values == value).any():
                     cause = f"{value:g} has the label {shown(label)}, so it may be no measurement. {_MEND}"
                     self._stop("far_values", rows, column, cause)
+
+    def _key(self, column: str) -> Hashable:
+        return "plausibility", column, self._noise
 
     def _caution(self, column: str) -> float:
         return self._noise.about("plausibility", self._physical[column]).between(1, 1.2)

@@ -139,6 +139,7 @@ class Selection:
         if model and isinstance(model.outcome, Timed):
             times |= {use.column for use in model.outcome.uses}
             self._require_follow_up(model.outcome, roles.get("patient", identified))
+        check.examine(self._numbers)
         for column, ranges in self._numbers.items():
             widest = min(low for low, _ in ranges), max(high for _, high in ranges)
             values = self.table.numbers[column]
