@@ -44,7 +44,7 @@ def create_app(db: Database, settings: ServerSettings, url: str, tls: Tls | None
         generate_unique_id_function=lambda route: route.name,
     )
     state = app.state
-    state.database, state.url, state.long_polls = db, url, long_polls
+    state.database, state.settings, state.url, state.long_polls = db, settings, url, long_polls
     state.uploads = Batcher(partial(uploads.receive, db))
     state.inboxes = Batcher(partial(inbox.collect, db))
     state.requests = RateLimiter(settings.requests_per_minute)

@@ -1,25 +1,52 @@
 """The coordinator's own certificate authority. It uses P-256, since browsers refuse Ed25519. No I/O."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
+from urllib.parse import urlsplit
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+LOOPBACK = ("127.0.0.1", "::1", "localhost")
 AUTHORITY_LIFE = timedelta(days=30 * 365)  # sites pin it
 CERTIFICATE_LIFE = timedelta(days=45)
 BACKDATING = timedelta(days=7)  # a site whose clock is behind must get far enough to be told so
 
 
-def new_authority() -> str:
-    """Its private key and certificate, as PEM."""
+def own_hosts(url: str) -> list[str]:
+    return sorted({str(urlsplit(url).hostname), *LOOPBACK})
+
+
+def new_authority(hosts: Collection[str] = LOOPBACK) -> str:
+    """Its private key and certificate, as PEM. It can vouch for these hosts and their subdomains only."""
     key, name = ec.generate_private_key(ec.SECP256R1()), _name(f"RIFL authority {secrets.token_hex(4)}")
-    builder = _builder(key, name, name, AUTHORITY_LIFE, is_authority=True)
-    return _pem(key, builder.sign(key, hashes.SHA256()))
+    return _pem(key, _vouch_for(key, name, hosts, key))
+
+
+def constrained(authority: str, hosts: Collection[str]) -> str:
+    """The same authority, for these hosts. Its key and name stay, so its earlier certificate still works."""
+    key, root, links = _parts(authority)
+    if any(extension.value == _constraints(hosts) for extension in root.extensions):
+        return authority
+    return _pem(key, _vouch_for(key, root.subject, hosts, key), *links)
+
+
+def successor(authority: str, hosts: Collection[str]) -> str:
+    """A new key under the same name. The old key signs a link to it, for those who still trust the old.
+
+    Such a link is "self-issued", so it does not count against a path length (RFC 5280, section 4.2.1.9).
+    """
+    (old, root, links), key = _parts(authority), ec.generate_private_key(ec.SECP256R1())
+    return _pem(key, *(_vouch_for(key, root.subject, hosts, signer) for signer in (key, old)), *links)
+
+
+def root_of(authority: str) -> str:
+    """The certificate to trust."""
+    return _parts(authority)[1].public_bytes(serialization.Encoding.PEM).decode()
 
 
 def public_part(pem: str | bytes) -> str:
@@ -29,18 +56,46 @@ def public_part(pem: str | bytes) -> str:
 
 
 def issue(authority: str, hosts: Iterable[str]) -> str:
-    """A new private key and its server certificate, as PEM."""
-    issuer_key = serialization.load_pem_private_key(authority.encode(), password=None)
-    assert isinstance(issuer_key, ec.EllipticCurvePrivateKey)
-    issuer = x509.load_pem_x509_certificate(authority.encode()).subject
+    """A new private key, its server certificate and the links to earlier authorities, as PEM."""
+    issuer_key, root, links = _parts(authority)
     key = ec.generate_private_key(ec.SECP256R1())
     builder = (
-        _builder(key, _name("RIFL coordinator"), issuer, CERTIFICATE_LIFE, is_authority=False)
+        _builder(key, _name("RIFL coordinator"), root.subject, CERTIFICATE_LIFE, is_authority=False)
         .add_extension(x509.SubjectAlternativeName(map(_host, hosts)), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), False)
     )
-    return _pem(key, builder.sign(issuer_key, hashes.SHA256()))
+    return _pem(key, builder.sign(issuer_key, hashes.SHA256()), *links)
+
+
+def _parts(authority: str) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate, list[x509.Certificate]]:
+    key = serialization.load_pem_private_key(authority.encode(), password=None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    root, *links = x509.load_pem_x509_certificates(authority.encode())
+    return key, root, links
+
+
+def _vouch_for(
+    key: ec.EllipticCurvePrivateKey,
+    name: x509.Name,
+    hosts: Collection[str],
+    signer: ec.EllipticCurvePrivateKey,
+) -> x509.Certificate:
+    return (
+        _builder(key, name, name, AUTHORITY_LIFE, is_authority=True)
+        .add_extension(_constraints(hosts), critical=True)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+        .sign(signer, hashes.SHA256())
+    )
+
+
+def _constraints(hosts: Collection[str]) -> x509.NameConstraints:
+    names = (_host(host) for host in sorted(hosts))
+    permitted = [x509.IPAddress(ip_network(n.value)) if isinstance(n, x509.IPAddress) else n for n in names]
+    return x509.NameConstraints(permitted, None)
 
 
 def _builder(
@@ -83,7 +138,7 @@ def _host(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _pem(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> str:
+def _pem(key: ec.EllipticCurvePrivateKey, *chain: x509.Certificate) -> str:
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return (private + certificate.public_bytes(pem)).decode()
+    return b"".join([private, *(certificate.public_bytes(pem) for certificate in chain)]).decode()

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 app = Commands("Set up and run a consortium's coordinator.").with_version()
 
+_BACK_UP_NOW = "Back up now: sites will refuse a coordinator that is restored to before this."
+
 Dir = Annotated[Path | None, Option("--dir", help="The coordinator's folder.  [default: coordinator]")]
 DatabaseUrl = Annotated[
     str | None, Option("--database", metavar="URL", help="PostgreSQL, in place of SQLite in the folder.")
@@ -75,7 +77,7 @@ def invite(
     request = InvitationRequest.parse(
         {"site": site, "valid_for": valid_for, "rekey": rekey}, "The invitation"
     )
-    with _open(folder, database) as db:
+    with _open(folder, database, with_keys=False) as db:
         views.invitation(membership.invite(db, access.LOCAL, request), out, as_json)
 
 
@@ -84,7 +86,7 @@ def sites(as_json: AsJson = False, folder: Dir = None, database: DatabaseUrl = N
     """List the sites, and when each was last seen."""
     from rifl_server.service import membership
 
-    with _open(folder, database) as db:
+    with _open(folder, database, with_keys=False) as db:
         views.sites(membership.list_sites(db), as_json)
 
 
@@ -116,7 +118,7 @@ def token(
 
     terms = {"valid_for": valid_for, "studies": studies or None, "answers": answers}
     request = TokenRequest.parse({"name": name, "role": role} | terms, "The token")
-    with _open(folder, database) as db:
+    with _open(folder, database, with_keys=False) as db:
         views.new_token(lambda: access.create_token(db, access.LOCAL, request), out)
 
 
@@ -126,7 +128,7 @@ def rotate_key(folder: Dir = None, database: DatabaseUrl = None) -> None:
     from rifl_server.service import access, identity
 
     with _open(folder, database) as db:
-        say(f"The coordinator's key is now {identity.rotate_key(db, access.LOCAL.name)}.")
+        say(f"The coordinator's key is now {identity.rotate_key(db, access.LOCAL.name)}. {_BACK_UP_NOW}")
 
 
 @app.command()
@@ -140,24 +142,48 @@ def rotate_certificate(folder: Dir = None, database: DatabaseUrl = None) -> None
 
 
 @app.command()
+def rotate_authority(folder: Dir = None, database: DatabaseUrl = None) -> None:
+    """Replace the coordinator's own certificate authority. Sites follow by themselves."""
+    from rifl_server import setup
+    from rifl_server.service import access, identity
+    from rifl_server.settings import ServerSettings
+
+    with _open(folder, database) as db:
+        identity.rotate_authority(db, access.LOCAL.name)
+        if (settings := ServerSettings.load(dir=folder, database=database)).dir.is_dir():
+            with db.read() as tx:
+                setup.write_files(tx, settings)
+    say(f"Sites move to the new authority when they next call. {_BACK_UP_NOW}")
+
+
+@app.command()
 def backup(file: views.OutputFile, folder: Dir = None, database: DatabaseUrl = None) -> None:
-    """Save everything, private keys included, in one file. The coordinator may be running."""
+    """Save everything, private keys included, in one encrypted file. The coordinator may be running."""
     from rifl_server.store.backup import back_up
 
     with _open(folder, database) as db:
         back_up(db, file)
-    say(f"Saved {file}. It holds private keys: keep it secret.")
+    say(f"Saved {file}. It opens only with the coordinator's secret: keep a copy of that elsewhere.")
 
 
 @app.command()
-def restore(file: Path, folder: Dir = None, database: DatabaseUrl = None) -> None:
+def restore(
+    file: Path,
+    secret: Annotated[
+        Path,
+        Option(metavar="FILE", help="The secret of the back-up, if the folder has none. It is copied there."),
+    ] = Path("coordinator/secret.key"),
+    folder: Dir = None,
+    database: DatabaseUrl = None,
+) -> None:
     """Restore a back-up into a new folder or an empty database."""
     from rifl_server import setup
     from rifl_server.settings import ServerSettings
 
     settings = ServerSettings.load(dir=folder, database=database)
-    setup.restore(settings, file)
+    setup.restore(settings, file, secret)
     say(f"Restored. {settings.operator_profile} holds a new operator's token.")
+    say("Open studies now wait for their sites' records. Repeat any revocation made since the back-up.")
 
 
 @app.command()
@@ -209,9 +235,11 @@ def carry_out(
 
 
 @contextmanager
-def _open(folder: Path | None, database: str | None) -> Iterator["Database"]:
+def _open(folder: Path | None, database: str | None, *, with_keys: bool = True) -> Iterator["Database"]:
     from rifl_server import setup
     from rifl_server.settings import ServerSettings
 
-    with closing(setup.existing(ServerSettings.load(dir=folder, database=database))) as db:
+    with closing(
+        setup.existing(ServerSettings.load(dir=folder, database=database), with_keys=with_keys)
+    ) as db:
         yield db

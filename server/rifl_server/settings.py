@@ -1,5 +1,6 @@
 """Settings: each comes from an option, or else from the variable RIFL_SERVER_<NAME>."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -7,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, FilePath, HttpUrl, SecretStr, field_validator, model_validator
 
 from rifl.schema import Message
+from rifl.wire.api import UserRole
 
 
 class ServerSettings(Message):
@@ -20,10 +22,20 @@ class ServerSettings(Message):
     authority: FilePath | None = None
     behind_proxy: bool = False
     trusted_proxies: str = "127.0.0.1,::1"
+    secret: SecretStr | None = None
+    secret_file: FilePath | None = None
     workers: int = Field(default=1, ge=0, le=64)
     claim_seconds: float = Field(default=15, ge=1, le=600)
     requests_per_minute: int = Field(default=6000, ge=1)
     failures_per_minute: int = Field(default=120, ge=1)
+    oidc_issuer: str | None = Field(default=None, pattern=r"^https://[!-~]+$")
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_authority: FilePath | None = None
+    oidc_scopes: str = "openid email profile"
+    oidc_name_claim: str = "email"
+    oidc_role_claim: str = "groups"
+    oidc_roles: dict[str, UserRole] = {}
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod
@@ -36,6 +48,10 @@ class ServerSettings(Message):
     @property
     def sqlite_file(self) -> Path:
         return self.dir / "rifl.db"
+
+    @property
+    def secret_path(self) -> Path:
+        return self.secret_file or self.dir / "secret.key"
 
     @property
     def operator_profile(self) -> Path:
@@ -56,10 +72,20 @@ class ServerSettings(Message):
             raise ValueError("write https://HOST or https://HOST:PORT, with no path")
         return str(url).removesuffix("/")
 
+    @field_validator("oidc_roles", mode="before")
+    @classmethod
+    def _is_json(cls, given: Any) -> Any:
+        try:
+            return json.loads(given) if isinstance(given, str) else given
+        except ValueError:
+            raise ValueError('write JSON, as in {"statisticians": "analyst"}') from None
+
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         if self.behind_proxy and (self.certificate or not self.url):
             raise ValueError("behind a proxy, give --url and leave the certificate to the proxy")
         if self.issues_certificates and (self.authority or self.certificate_key):
             raise ValueError("--authority and --certificate-key need --certificate")
+        if self.oidc_issuer and not (self.oidc_client_id and self.oidc_roles):
+            raise ValueError("OIDC_ISSUER needs OIDC_CLIENT_ID and OIDC_ROLES")
         return self

@@ -2,7 +2,6 @@
 
 import ssl
 import time
-from urllib.parse import urlsplit
 
 from sqlalchemy import select
 
@@ -19,7 +18,7 @@ RENEWAL_SECONDS = 24 * 3600
 class Tls:
     def __init__(self, db: Database, settings: ServerSettings, url: str) -> None:
         self._db, self._settings = db, settings
-        self._hosts = sorted({str(urlsplit(url).hostname), "localhost", "127.0.0.1", "::1"})
+        self._hosts = certificates.own_hosts(url)
         self._version: tuple[int, float] | None = None
         self.renew()
         self.context = self._current
@@ -41,7 +40,7 @@ class Tls:
         path = self._settings.certificate
         if path is None:
             path = self._settings.dir / "tls.pem"
-            write_private(path, certificates.issue(authority, self._hosts).encode())
+            write_private(path, certificates.issue(self._db.vault.unlock(authority), self._hosts).encode())
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         try:
             context.load_cert_chain(path, self._settings.certificate_key, password="")

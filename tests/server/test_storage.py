@@ -80,19 +80,22 @@ def test_a_backup_restores_to_either_database_and_the_study_goes_on(hub, tmp_pat
     done, running = hub.published_study(members), hub.open_study(members)
     receipt, invitation = site.receipt_for(site.answer(running)), hub.client.invite("Later")
     back_up(hub.db, tmp_path / "backup")
+    _, head = hub.audit_head()
     assert (tmp_path / "backup").stat().st_mode & 0o077 == 0
-    content = gzip.decompress((tmp_path / "backup").read_bytes()).decode()
-    assert hub.profile.token not in content
-    assert Invitation.from_text(invitation.text).secret not in content
+    with hub.db.read() as tx:
+        content = str([tx.execute(table.select()).all() for table in metadata.sorted_tables])
+    for secret in (hub.profile.token, Invitation.from_text(invitation.text).secret, "PRIVATE KEY"):
+        assert secret not in content
 
-    setup.restore(ServerSettings.load(dir=tmp_path / "new", database=database), tmp_path / "backup")
+    settings = ServerSettings.load(dir=tmp_path / "new", database=database)
+    setup.restore(settings, tmp_path / "backup", hub.settings.secret_path)
     with Threaded(tmp_path / "new", database=database) as restored:
         assert (restored.profile.authority, restored.client.bundle(done.id)) == (
             hub.profile.authority,
             hub.client.bundle(done.id),
         )
         assert restored.call("GET", "/v1/sites", hub.profile.token).is_success
-        verify_audit(restored.client.audit(), hub.audit()[-1].hash)
+        verify_audit(restored.client.audit(), head)
         for member in members:
             member.coordinator = restored
         assert site.receipt_for(site.answer(running)) == receipt
@@ -106,14 +109,31 @@ def test_a_backup_restores_to_either_database_and_the_study_goes_on(hub, tmp_pat
             setup.restore(restored.settings, tmp_path / "backup")
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda b: b[:-20], lambda _: b"", lambda _: b"text", lambda _: gzip.compress(b"[]")]
+def without_line(number):
+    return lambda content: b"".join(
+        line for at, line in enumerate(content.splitlines(True), 1) if at != number
+    )
+
+
+DAMAGE = (
+    lambda content: content[:-20],
+    lambda content: content[: content.rindex(b"\n", 0, -1) + 1],
+    without_line(3),
+    lambda _: b"",
+    lambda _: b"text",
+    lambda _: bytes(range(255, 0, -1)),
+    lambda _: gzip.compress(b"[]"),
+    lambda _: gzip.compress(bytes(range(255, 0, -1))),
 )
-def test_a_damaged_backup_restores_nothing(on_sqlite, tmp_path, database, damage):
+
+
+def test_a_damaged_backup_restores_nothing(on_sqlite, tmp_path, database):
     path, settings = tmp_path / "backup", ServerSettings.load(dir=tmp_path, database=database)
     back_up(on_sqlite.db, path)
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(InputError, match="not a whole back-up"):
-        setup.restore(settings, path)
+    whole = path.read_bytes()
+    for damage in DAMAGE:
+        path.write_bytes(damage(whole))
+        with pytest.raises(InputError, match="not a whole back-up"):
+            setup.restore(settings, path, on_sqlite.settings.secret_path)
     with closing(setup.connect(settings)) as db, db.read() as tx:
         assert revision(tx) is None

@@ -8,13 +8,16 @@ import hashlib
 import json
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from cryptography import x509
 from typer.testing import CliRunner
 
 import rifl
@@ -22,6 +25,7 @@ from rifl.cli.main import app as analyst_app
 from rifl.errors import RefusedError, UnreachableError
 from rifl.verification import verify
 from rifl_agent.cli import app as agent_app
+from rifl_agent.storage.site import Site
 from rifl_server.cli import app as server_app
 from tests.conftest import required
 from tests.harness import command, free_port
@@ -106,6 +110,7 @@ def test_all_that_the_first_release_stored_opens_and_its_studies_finish(released
     check_deliveries(released, upgraded)
     check_chains(released, upgraded)
     check_credentials(released, upgraded)
+    check_keys(released, upgraded)
 
 
 def check_results(released, upgraded):
@@ -178,6 +183,26 @@ def check_credentials(released, upgraded):
         revoked.sites()
     upgraded.agent("Newcomer", "enrol", released.invitation)
     assert "Newcomer" in [site.name for site in upgraded.client.sites()]
+
+
+def check_keys(released, upgraded):
+    home = upgraded.folder / "coordinator"
+    assert b"PRIVATE KEY" in (released.folder / "coordinator/rifl.db").read_bytes()
+    assert not any(b"PRIVATE KEY" in file.read_bytes() for file in home.glob("rifl.db*"))
+    authority = (home / "ca.pem").read_text()
+    extensions = x509.load_pem_x509_certificate(authority.encode()).extensions
+    assert extensions.get_extension_for_class(x509.NameConstraints).critical
+    with Site(upgraded.folder / "sites/North") as site:
+        assert site.identity.authority == authority
+
+    address = ("127.0.0.1", released.port)
+    presented = ssl.get_server_certificate(address)
+    invoke(server_app, "rotate-authority", "--dir", home)
+    until(lambda: ssl.get_server_certificate(address) != presented)
+    with rifl.Client.from_profile(upgraded.folder / "ada.json") as old:  # with the authority of 0.1.0
+        assert old.bundle(released.published)
+    expiries = {token["expires_at"] for token in json.loads(upgraded.as_operator("token", "list", "--json"))}
+    assert min(map(datetime.fromisoformat, expiries)) > datetime.now(UTC) + timedelta(days=364)
 
 
 def test_the_back_up_also_migrates_in_postgresql(released, tmp_path, postgres_url):

@@ -32,6 +32,10 @@ def mount_console(app: FastAPI) -> None:
     console.middleware("http")(_with_headers)
     for part in (sessions, studies, planning, results, consortium):
         console.include_router(part.router)
+    if app.state.settings.oidc_issuer:
+        from rifl_server.console import single_sign_on  # it brings Authlib
+
+        single_sign_on.install(console, app.state.settings)
     console.mount("/static/report", StaticFiles(packages=[("rifl.report", "static")]))
     console.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     console.add_exception_handler(sessions.SignedOutError, _ask_to_sign_in)

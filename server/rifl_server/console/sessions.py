@@ -74,7 +74,7 @@ Submitted = Annotated[dict[str, str], Depends(_submitted)]
 
 @router.get("/sign-in")
 def sign_in_page(request: Request, then: str = "/") -> Response:
-    return render(request, "sign_in.html", then=then, error=None)
+    return _sign_in_page(request, then)
 
 
 @router.post("/sign-in")
@@ -86,8 +86,15 @@ def sign_in(request: Request, db: Db, form: Annotated[dict[str, str], Depends(_c
     except (RefusedError, InputError):
         request.app.state.failures.check(rate_limit.address(request.scope))
         cause = "This token is wrong, expired or revoked. Check it, or ask the operator for a new one."
-        return render(request, "sign_in.html", 401, then=then, error=cause)
-    response = redirect(then if _OWN_PAGE.fullmatch(then) else "/")
+        return _sign_in_page(request, then, cause)
+    return with_cookie(redirect(own_page(then)), secret)
+
+
+def own_page(path: str) -> str:
+    return path if _OWN_PAGE.fullmatch(path) else "/"
+
+
+def with_cookie(response: Response, secret: str) -> Response:
     response.set_cookie(COOKIE, secret, max_age=access.SESSION_SECONDS, **_COOKIE_RULES)
     return response
 
@@ -98,3 +105,10 @@ def sign_out(request: Request, db: Db, _: Submitted) -> Response:
     response = redirect("/sign-in")
     response.delete_cookie(COOKIE, **_COOKIE_RULES)
     return response
+
+
+def _sign_in_page(request: Request, then: str, error: str | None = None) -> Response:
+    offered = request.app.state.settings.oidc_issuer is not None
+    return render(
+        request, "sign_in.html", 401 if error else 200, then=then, error=error, single_sign_on=offered
+    )

@@ -128,12 +128,13 @@ def _inboxes(
             if study.round > 1:
                 inbox.closures.append(_closure(tx, signer, study, study.round - 1))
 
-    holdings = _holdings(tx, returning) if returning else {}
+    holdings, authority = (_holdings(tx, returning), identity.announcement(tx)) if returning else ({}, None)
     return {
         site: Inbox(
             keys=signer.chain,
             site_key=owner.key,
             holdings=holdings.get(site),
+            authority=authority if site in returning else None,
             cursor=epoch + owner.cursor,
             **vars(contents[site]),
         )

@@ -19,7 +19,16 @@ from rifl.wire.messages import Plan
 from rifl.wire.outbound import Answer
 from rifl_server.service import cost
 from rifl_server.store.database import Transaction
-from rifl_server.store.tables import assignments, members, plans, results, site_keys, sites, studies
+from rifl_server.store.tables import (
+    assignments,
+    coordinator,
+    members,
+    plans,
+    results,
+    site_keys,
+    sites,
+    studies,
+)
 
 PUBLISHED = ""  # the label of the result that sites receive
 TAKING_ANSWERS = ("open", "stalled")
@@ -69,6 +78,11 @@ def before_round(tx: Transaction, study_id: str, round: int) -> Answers:
 
 def new_cursor() -> str:
     return secrets.token_hex(8)  # not a counter, which would repeat after a restore
+
+
+def new_epoch(tx: Transaction) -> None:
+    """Each site's next inbox is then as on connecting."""
+    tx.execute(coordinator.update().values(epoch=secrets.token_hex(4)))
 
 
 def notify(tx: Transaction, names: Collection[str]) -> None:

@@ -27,21 +27,20 @@ from rifl_server.store.tables import assignments, members, promises, site_keys, 
 RECOVERING = "recovering"
 
 
-def after_restore(tx: Transaction) -> int:
-    """Returns how many studies now wait."""
+def after_restore(tx: Transaction) -> None:
+    lifecycle.new_epoch(tx)
     unfinished = tx.scalars(select(studies.c.id).where(studies.c.state.in_(lifecycle.TAKING_ANSWERS))).all()
     for study_id in unfinished:
         _hold(tx, study_id, "a back-up was restored")
     settle(tx, unfinished)
-    return len(unfinished)
 
 
 def take_records(tx: Transaction, site: str, records: Records) -> None:
-    signer = identity.signer(tx)
-    shown, closure = _verified(records, site, signer.publics)
+    signers = identity.public_keys(tx)
+    shown, closure = _verified(records, site, signers)
     study = tx.execute(studies.select().where(studies.c.hash == records.study)).first()
     if study is None:
-        _adopt(tx, site, records, signer.key.public)
+        _adopt(tx, site, records, signers[-1])
         study = tx.execute(studies.select().where(studies.c.hash == records.study)).one()
     elif site not in lifecycle.plan_of(tx, study.id).roster:
         raise _not_its_study()

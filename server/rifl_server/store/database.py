@@ -13,6 +13,7 @@ from rifl.chain import GENESIS
 from rifl.errors import InputError, UnreachableError
 from rifl.wire.api import AUDIT_CHAIN
 from rifl_server.store.tables import audit
+from rifl_server.store.vault import Vault
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ class Transaction:
         self.scalar = connection.scalar
         self.scalars = connection.scalars
         self.cached = database.cached
+        self.database = database
         self.events: list[dict[str, str]] = []
 
     def record(self, actor: str, action: str, subject: str = "", detail: str = "") -> None:
@@ -63,13 +65,15 @@ class Transaction:
 
 
 class Database:
+    vault: Vault  # set by `setup`, for all work that needs a private key
+
     def __init__(self, place: Path | str) -> None:
         """`place` is a SQLite file or a PostgreSQL URL."""
         # AUTOCOMMIT stops the drivers from beginning transactions: `_transaction` does that.
         options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True}
         if isinstance(place, Path):
             with suppress(FileExistsError):
-                place.touch(mode=0o600, exist_ok=False)  # it holds private keys
+                place.touch(mode=0o600, exist_ok=False)
             url = URL.create("sqlite", database=str(place))
             self.engine = create_engine(url, connect_args={"timeout": 60}, **options)
             event.listen(self.engine, "connect", _configure_sqlite)
@@ -110,16 +114,31 @@ class Database:
         with self._cache_lock:
             self._cache.clear()
 
+    def scrub(self) -> None:
+        """Rewrite the files, so that keys which were once plain are not left in free space."""
+        steps = {
+            "sqlite": ("VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"),
+            "postgresql": ("VACUUM FULL coordinator",),
+        }
+        with self._connection() as connection:
+            for step in steps[self.engine.name]:
+                connection.exec_driver_sql(step)
+
     def close(self) -> None:
         self.engine.dispose()
 
     @contextmanager
     def _transaction(self, begin: dict[str, str]) -> Iterator[Transaction]:
+        with self._connection() as connection:
+            connection.exec_driver_sql(begin[self.engine.name])
+            yield Transaction(connection, self)
+            connection.commit()
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
         try:
             with self.engine.connect() as connection:
-                connection.exec_driver_sql(begin[self.engine.name])
-                yield Transaction(connection, self)
-                connection.commit()
+                yield connection
         except (exc.DBAPIError, exc.TimeoutError) as error:
             if isinstance(error, exc.IntegrityError | exc.DataError):
                 raise

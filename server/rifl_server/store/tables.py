@@ -21,10 +21,12 @@ coordinator = Table(  # one row
     _key("id", Integer),
     _required("url"),
     Column("authority", Text),  # what invitations and profiles say to trust
-    _required("own_authority"),  # private key and certificate
+    _required("own_authority"),  # private key and certificates, encrypted
+    Column("announcement", Text),  # which tells sites of its latest change
     _required("certificate_number", Integer),  # replicas take a new certificate when it rises
-    _required("signing_key"),
+    _required("signing_key"),  # encrypted
     _required("key_chain"),  # one signed link on each line
+    Column("checked_at", Double),  # written to show that the database can be
     _required("epoch"),  # changes after every absence, so that sites check what is held here
 )
 

@@ -1,5 +1,6 @@
 """The routes that need no credentials: health, and the API's own description."""
 
+import time
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +15,7 @@ from rifl.study.assumptions import Reanalysis
 from rifl.study.study import Study
 from rifl.wire import api, http, messages, outbound
 from rifl.wire.documents import Envelope
-from rifl_server.store.database import AUDIT_HEAD
+from rifl_server.store.tables import coordinator
 
 router = APIRouter(tags=["Health"])
 
@@ -35,6 +36,7 @@ _EXTRA_SCHEMAS = (
     outbound.Notice,
     outbound.Records,
     messages.Closure,
+    messages.Authority,
     messages.Task,
     messages.Receipt,
 )
@@ -61,9 +63,9 @@ async def health() -> Health:
 
 @router.get("/ready")
 def ready(request: Request) -> Health:
-    """The database answers too."""
-    with request.app.state.database.read() as tx:
-        tx.execute(AUDIT_HEAD).first()
+    """Its database can be written too."""
+    with request.app.state.database.write() as tx:
+        tx.execute(coordinator.update().values(checked_at=time.time()))
     return Health(status="ok")
 
 

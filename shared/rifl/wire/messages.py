@@ -131,6 +131,18 @@ class Closure(Document):
     """A site has shown that this result conflicts with what the coordinator signed before."""
 
 
+class Authority(Document):
+    """The coordinator's own certificate authority, which from now on is the only one to trust."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    KIND = "authority"
+
+    number: int
+    """It rises with each, so that an old one cannot be put back."""
+    certificate: str
+
+
 class Holding(Message):
     """What the coordinator has of one study, for one site."""
 
@@ -179,6 +191,8 @@ class Inbox(Message):
     """For the deliveries, and for tasks after a first round."""
     holdings: dict[Mark, Holding] | None = None
     """By the start of each study's hash. Given on connecting, so that the site can return what is lost."""
+    authority: Envelope | None = None
+    """Given on connecting, if the coordinator's has ever changed."""
     records_wanted: tuple[Digest, ...] = ()
     """The studies that wait for this site's records."""
     receipts: tuple[Envelope, ...] = ()

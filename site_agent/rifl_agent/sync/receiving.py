@@ -7,7 +7,7 @@ from rifl.errors import TrustError
 from rifl.results.findings import Findings, SiteCopy
 from rifl.wire import keys
 from rifl.wire.documents import Envelope
-from rifl.wire.messages import Closure, Delivery, Inbox, Receipt, Task
+from rifl.wire.messages import Authority, Closure, Delivery, Inbox, Receipt, Task
 from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange
 from rifl_agent.release import gate
 from rifl_agent.storage.ledger import Entry
@@ -34,6 +34,9 @@ def receive(site: Site, inbox: Inbox) -> None:
         for receipt in inbox.receipts:
             with faults.noted():
                 take_receipt(site, receipt)
+        if inbox.authority:
+            with faults.noted():
+                _take_authority(site, inbox.authority)
         for closure in inbox.closures:
             with faults.noted():
                 _keep(site, Closure.KIND, closure.to_bytes(), keys.verify(closure, Closure, chain[-1]).study)
@@ -74,6 +77,16 @@ def take_receipt(site: Site, envelope: Envelope) -> None:
         raise TrustError("The receipt is for an answer that this site did not send.")
     _keep(site, Receipt.KIND, envelope.to_bytes(), receipt.study, receipt.round)
     settle(site, answers[0])
+
+
+def _take_authority(site: Site, envelope: Envelope) -> None:
+    identity = site.identity
+    new = keys.verify(envelope, Authority, identity.coordinator_keys[-1])
+    earlier = (entry.envelope.unverified(Authority).number for entry in site.ledger.find(Authority.KIND))
+    if new.certificate != identity.authority and new.number >= max(earlier, default=0):
+        site.ledger.append("received", Authority.KIND, envelope.to_bytes())
+        site.store.set_identity(identity.model_copy(update={"authority": new.certificate}))
+        log.info("Now trusting the coordinator's new certificate authority.")
 
 
 def _take_task(site: Site, envelope: Envelope) -> dict[str, Envelope]:

@@ -17,6 +17,7 @@ SLOWEST_LANE = "2"
 
 def upgrade() -> None:
     _add("coordinator", "epoch", sa.Text(), "")
+    op.add_column("coordinator", sa.Column("checked_at", sa.Double()))
     for table, name in [
         ("assignments", "notice"),
         ("assignments", "mark"),
@@ -24,6 +25,7 @@ def upgrade() -> None:
         ("studies", "closure"),
         ("results", "claim"),
         ("tokens", "studies"),
+        ("coordinator", "announcement"),
     ]:
         op.add_column(table, sa.Column(name, sa.Text()))
     _add("members", "awaited", sa.Boolean(), sa.false())
