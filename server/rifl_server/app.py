@@ -1,7 +1,7 @@
 """The application: its routes, and what they share."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.metadata import version
@@ -22,7 +22,10 @@ from rifl_server.web.middleware import RequestMiddleware
 from rifl_server.web.rate_limit import RateLimiter
 
 
-def create_app(db: Database, settings: ServerSettings, url: str, tls: Tls | None = None) -> FastAPI:
+def create_app(
+    db: Database, settings: ServerSettings, url: str, tls: Tls | None, is_crowded: Callable[[], bool]
+) -> FastAPI:
+    """While `is_crowded`, no connection is kept and no poll waits, so that sites take turns."""
     long_polls = LongPolls()
 
     @asynccontextmanager
@@ -49,9 +52,12 @@ def create_app(db: Database, settings: ServerSettings, url: str, tls: Tls | None
     state.inboxes = Batcher(partial(inbox.collect, db))
     state.requests = RateLimiter(settings.requests_per_minute)
     state.failures = RateLimiter(settings.failures_per_minute)
+    state.is_crowded = is_crowded
     state.metrics = Metrics(db, long_polls)
 
-    app.add_middleware(RequestMiddleware, metrics=state.metrics, failures=state.failures)
+    app.add_middleware(
+        RequestMiddleware, metrics=state.metrics, failures=state.failures, is_crowded=is_crowded
+    )
     problems.install(app)
     for router in (sites.router, users.analysts, users.operators, public.router):
         app.include_router(router, responses=problems.DOCUMENTED)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import signal
 import socket
 import sys
@@ -9,6 +10,7 @@ from contextlib import ExitStack, closing
 
 import uvicorn
 
+from rifl import limits
 from rifl.errors import InputError
 from rifl_server import logs, setup
 from rifl_server.app import create_app
@@ -18,19 +20,21 @@ from rifl_server.tls import Tls
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 10
+OWN_FILES = 128  # descriptors kept for the database, workers, and connections that are being turned round
 
 
 class Replica(uvicorn.Server):
     """It listens from the moment it is made, so whoever finds the operator's profile can connect."""
 
     def __init__(self, settings: ServerSettings) -> None:
+        self._room = _room_for_connections()
         with ExitStack() as opened:
             self.listener = opened.enter_context(_listen(settings))
             settings = settings.model_copy(update={"port": self.listener.getsockname()[1]})
             self.db = opened.enter_context(closing(setup.connect(settings)))
             self.url = setup.prepare(self.db, settings)
             tls = None if settings.behind_proxy else Tls(self.db, settings, self.url)
-            self.app = create_app(self.db, settings, self.url, tls)
+            self.app = create_app(self.db, settings, self.url, tls, self._is_crowded)
             self._opened = opened.pop_all()
         config = uvicorn.Config(
             self.app,
@@ -56,6 +60,9 @@ class Replica(uvicorn.Server):
         await super().shutdown(sockets)
         dropping.cancel()
 
+    def _is_crowded(self) -> bool:
+        return len(self.server_state.connections) > self._room
+
     async def _drop_idle_connections(self) -> None:
         """An idle client never confirms the end of TLS, and would hold up the stop."""
         while True:
@@ -73,6 +80,22 @@ def serve(settings: ServerSettings) -> None:
     profile = str(settings.operator_profile) if settings.operator_profile.exists() else None
     log.info("The coordinator is at %s", replica.url, extra={"fields": {"operator_profile": profile}})
     replica.run_until_stopped()
+
+
+def _room_for_connections() -> float:
+    """Each takes a file descriptor, and many systems allow only 1,024 until asked for more."""
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = max(soft, min(hard, 10 * limits.SITES))  # macOS refuses much more, whatever its hard limit
+    resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    if (room := allowed - OWN_FILES) < limits.SITES:
+        log.warning(
+            "Only %d open files are allowed, so sites past %d take turns. Raise `ulimit -n`.", allowed, room
+        )
+    return room
 
 
 def _listen(settings: ServerSettings) -> socket.socket:

@@ -42,7 +42,9 @@ def test_a_wrong_clock(hospitals, monkeypatch):
     monkeypatch.setattr(
         http.HTTPMessageSigner, "sign", partialmethod(http.HTTPMessageSigner.sign, created=late)
     )
-    monkeypatch.setattr(connection, "time", SimpleNamespace(time=lambda: time.time() - 3600))
+    monkeypatch.setattr(
+        connection, "time", SimpleNamespace(time=lambda: time.time() - 3600, monotonic=time.monotonic)
+    )
     assert re.search(r"clock is 3[56]\d\d s behind", diagnosis(site)["connection"])
 
 

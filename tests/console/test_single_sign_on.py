@@ -28,7 +28,13 @@ def hub(tmp_path):
     (tmp_path / "authority.pem").write_text(certificates.root_of(authority))
     trust = {"oidc_issuer": f"https://localhost:{port}", "oidc_authority": tmp_path / "authority.pem"}
     with Threaded(tmp_path / "hub", oidc_client_secret="the test's secret", **CLIENT, **trust) as made:
-        command = ["node", "serve.js", str(port), tmp_path / "provider.pem", f"{made.url}/console/single-sign-on/back"]
+        command = [
+            "node",
+            "serve.js",
+            str(port),
+            tmp_path / "provider.pem",
+            f"{made.url}/console/single-sign-on/back",
+        ]
         assert made.web.get("/console/single-sign-on").status_code == 502  # the provider is not up yet
         with subprocess.Popen(command, cwd=PROVIDER, stdout=subprocess.PIPE, text=True) as provider:
             try:

@@ -204,8 +204,10 @@ class Threaded(Coordinator):
 class Process(Coordinator):
     """`rifl-server run`, which can be killed and started again."""
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, prefix=(), **settings):
+        """`prefix` is a command to run it under."""
         super().__init__()
+        self.prefix = prefix
         folder.mkdir(exist_ok=True)
         self.folder, self.log = folder, folder / "log"
         settings = {"dir": folder, "port": free_port()} | settings
@@ -219,7 +221,7 @@ class Process(Coordinator):
 
     def start(self):
         with self.log.open("ab") as log:
-            command = [sys.executable, "-m", "rifl_server", "run"]
+            command = [*self.prefix, sys.executable, "-m", "rifl_server", "run"]
             self.process = subprocess.Popen(command, env=self.environment, stderr=log)
 
     def kill(self):

@@ -13,7 +13,7 @@ from rifl.errors import RefusedError
 from rifl.wire import http, keys
 from rifl.wire.api import Repetition
 from rifl.wire.messages import INBOX_PATH
-from rifl.wire.outbound import KeyChange
+from rifl.wire.outbound import Answer, KeyChange
 from rifl_server.service import access, lifecycle
 from rifl_server.store.tables import sessions
 from tests.server.support import Site, Threaded, make_study, unique
@@ -222,6 +222,17 @@ def test_a_deeply_nested_body_is_refused(on_sqlite, body):
     signed = Site(on_sqlite).enrol().request("POST", "/v1/site/answers", body)
     for reply in (on_sqlite.call("POST", "/v1/studies", content=body), on_sqlite.send(signed)):
         assert (reply.status_code, "nested" in reply.json()["detail"]) == (422, True)
+
+
+@pytest.mark.parametrize(
+    ("item", "count", "cause"),
+    [("0", 2_000_000, "values"), ("{}", 200_000, "lists and tables"), ('"a"', 500_000, "texts")],
+)
+def test_a_body_of_very_many_parts_is_refused_unparsed(on_sqlite, item, count, cause):
+    body, site = f'{{"format":2,"a":[{",".join([item] * count)}]}}'.encode(), Site(on_sqlite).enrol()
+    sealed = keys.seal(Answer.payload_type(), body, site.key)
+    for reply in (on_sqlite.call("POST", "/v1/studies", content=body), site.upload(sealed)):
+        assert (reply.status_code, cause in reply.json()["detail"]) == (422, True)
 
 
 def test_brackets_in_text_are_not_nesting(on_sqlite):

@@ -7,13 +7,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from rifl import limits
 from rifl.errors import InputError, RefusedError
 from rifl.wire.api import Profile
 from rifl_server.console.pages import redirect, render
 from rifl_server.service import access
 from rifl_server.service.access import Actor
-from rifl_server.web import rate_limit
+from rifl_server.web import body_limits, rate_limit
 from rifl_server.web.routing import Db
 
 COOKIE = "__Host-rifl-session"  # the prefix stops other hosts and plain HTTP from setting it
@@ -59,7 +58,7 @@ async def _fields(request: Request, most_bytes: int) -> dict[str, str]:
 
 
 async def _submitted(request: Request, session: SignedIn) -> dict[str, str]:
-    fields = await _fields(request, limits.BODY_BYTES)
+    fields = await _fields(request, body_limits.SMALL_BODY_BYTES)
     if not hmac.compare_digest(fields.pop("form_token", "").encode(), session.form_token.encode()):
         raise RefusedError("This form is from an earlier session. Reload the page and send it again.", 403)
     return fields

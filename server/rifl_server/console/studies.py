@@ -12,6 +12,8 @@ from rifl_server.service import jobs, membership, studies
 from rifl_server.service.lifecycle import PUBLISHED
 from rifl_server.web.routing import Db
 
+LONGEST_STUDY = 250_000  # TOML is slow to read
+
 router = APIRouter()
 
 
@@ -34,6 +36,10 @@ def create_study(request: Request, db: Db, session: SignedIn, form: Submitted) -
     session.actor.require_creator()
     text = form.get("text", "").removeprefix("\ufeff").replace("\r\n", "\n")
     try:
+        if len(text) > LONGEST_STUDY:
+            raise InputError(
+                f"The study is over {LONGEST_STUDY:,} characters. Send it with `rifl study create`."
+            )
         study, _ = studies.create(db, session.actor, Study.from_text(text))
     except (InputError, RefusedError) as error:
         return render(request, "new_study.html", status_of(error), text=text, error=str(error))

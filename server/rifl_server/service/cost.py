@@ -69,8 +69,11 @@ def _of_analysis(analysis: Analysis, sites: int) -> Cost:
     one_target = 5e-3 + 3e-4 * sites + 3.4e-6 * pairs + analysis.resamples * one_resample
     numbers = sites * (terms**2 + len(analysis.schedule) * len(analysis.model.terms))
     seconds = targets * one_target + pairs * terms**2 * (5e-9 + 1e-10 * terms) + 1.5e-6 * numbers
+    table_rows = sites * min(len(analysis.model.terms), limits.TABLE_CELLS)
     statistics = 2 * min(pairs * targets, _LISTED_PAIRS)
-    return Cost(seconds, 1e-4 * (numbers + statistics) + 3e-3 * sites * targets)
+    return Cost(
+        seconds + 2e-5 * table_rows, 1e-4 * (numbers + statistics) + 1e-3 * (table_rows + 3 * sites * targets)
+    )
 
 
 def _released(analysis: Analysis) -> int:

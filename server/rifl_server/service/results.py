@@ -21,8 +21,6 @@ from rifl_server.store.tables import assignments, results
 if TYPE_CHECKING:
     from rifl.report.versions import Comparison
 
-READERS = "readers"  # whom a copy is for, when it holds no hospital's answers
-
 
 def opened(db: Database, actor: Actor, study_id: str, label: str = PUBLISHED) -> Result:
     return _opened(_read(db, actor, study_id, label), actor.answers)
@@ -39,9 +37,11 @@ def signed(db: Database, actor: Actor, study_id: str, label: str = PUBLISHED) ->
         signer = identity.signer(tx)
     if actor.answers:
         return SignedResult(keys=signer.chain, result=signer.seal(Findings, payload))
-    findings = _for_readers(Findings.read(payload))
-    assert findings.run
-    copy = SiteCopy(study=findings.run.hash, site=READERS, result=digest(payload), findings=findings)
+    findings = Findings.read(payload).for_readers()
+    assert findings.run and findings.only_site
+    copy = SiteCopy(
+        study=findings.run.hash, site=findings.only_site, result=digest(payload), findings=findings
+    )
     return SignedResult(keys=signer.chain, result=keys.sign(copy, signer.key))
 
 
@@ -118,9 +118,4 @@ def _read(db: Database, actor: Actor, study_id: str, label: str) -> str:
 @lru_cache(maxsize=2)
 def _opened(payload: str, with_answers: bool) -> Result:
     findings = Findings.read(payload)
-    return Result.of(findings if with_answers else _for_readers(findings), digest(payload))
-
-
-def _for_readers(findings: Findings) -> Findings:
-    """What a site would get that had no part in it. No site's name is empty."""
-    return findings.for_site("").model_copy(update={"only_site": READERS})
+    return Result.of(findings if with_answers else findings.for_readers(), digest(payload))

@@ -19,6 +19,7 @@ from rifl.wire.documents import Envelope
 from rifl.wire.http import RequestSignature
 from rifl.wire.messages import Parcel
 from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice, Records
+from rifl_server import shapes
 from rifl_server.service import identity, lifecycle, membership, receipts, recovery
 from rifl_server.service.access import not_recognised
 from rifl_server.service.membership import ENROLLED
@@ -223,7 +224,9 @@ def _accept(tx: Transaction, uploads: Sequence[tuple[str, Envelope]]) -> list[Up
 
 def _read(envelope: Envelope) -> Answer | InputError:
     try:
-        return envelope.unverified(Answer)
+        if (answer := envelope.unverified(Answer)).note:
+            shapes.require_plain(answer.note.payload)
+        return answer
     except InputError as error:
         return error
 

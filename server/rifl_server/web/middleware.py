@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -21,8 +22,10 @@ _QUIET = ("/health", "/ready", "/metrics", "/v1/site/inbox")  # routine; logged 
 
 
 class RequestMiddleware:
-    def __init__(self, app: ASGIApp, metrics: Metrics, failures: rate_limit.RateLimiter) -> None:
-        self._app, self._metrics, self._failures = app, metrics, failures
+    def __init__(
+        self, app: ASGIApp, metrics: Metrics, failures: rate_limit.RateLimiter, is_crowded: Callable[[], bool]
+    ) -> None:
+        self._app, self._metrics, self._failures, self._is_crowded = app, metrics, failures, is_crowded
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -34,6 +37,8 @@ class RequestMiddleware:
             if message["type"] == "http.response.start":
                 status, own = message["status"], dict(message["headers"])
                 message["headers"] = [*message["headers"], *(h for h in _HEADERS.items() if h[0] not in own)]
+                if self._is_crowded():
+                    message["headers"].append((b"connection", b"close"))
                 if status == 401:
                     self._failures.count(rate_limit.address(scope))
             await send(message)

@@ -15,6 +15,7 @@ from rifl.wire.api import SiteName
 from rifl.wire.documents import Document, Envelope
 from rifl.wire.messages import DELIVERIES_PATH, INBOX_PATH, UPLOAD_PATHS, Delivery, Inbox
 from rifl.wire.outbound import Acknowledgement, Answer, Enrolment, KeyChange, Notice, Records
+from rifl_server import shapes
 from rifl_server.service import inbox as inboxes
 from rifl_server.service.access import not_recognised
 from rifl_server.service.inbox import Poll
@@ -57,6 +58,7 @@ def _upload(kind: type[Document], gives: type[Message], summary: str) -> None:
             request.app.state.failures.check(rate_limit.address(request.scope))
         try:
             document = Envelope.parse(await request.body(), "The envelope")
+            shapes.require_plain(document.payload)
             if kind is Enrolment or not document.holds(kind):
                 document.unverified(kind)
         except InputError:
@@ -97,7 +99,8 @@ async def inbox(
     wait: Annotated[float, Query(ge=0, description=f"Seconds, cut to {limits.LONG_POLL_SECONDS}.")] = 0,
 ) -> Response:
     state, key = request.app.state, request.state.signature.key
-    deadline = asyncio.get_running_loop().time() + min(wait, limits.LONG_POLL_SECONDS)
+    longest = 0 if state.is_crowded() else limits.LONG_POLL_SECONDS
+    deadline = asyncio.get_running_loop().time() + min(wait, longest)
     with state.long_polls.subscribe(key) as changed:
         await _receive(request)
         found = await state.inboxes.submit(Poll(key, after))

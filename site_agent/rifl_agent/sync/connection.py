@@ -18,6 +18,7 @@ from rifl_agent.storage.ledger import Entry
 from rifl_agent.storage.site import Site
 from rifl_agent.storage.store import Identity
 
+SHORTEST_POLL_SECONDS = 2
 _AFTER_A_RESTORE = "If it was restored from a back-up that lacks this site, ask for a new invitation."
 
 
@@ -50,7 +51,7 @@ class Connection:
 
     def poll(self, key: Key, after: str = "", wait: int = 0) -> Inbox | None:
         """None if the inbox is still as it was at `after`."""
-        path = f"{INBOX_PATH}?after={after}&wait={wait}"
+        path, started = f"{INBOX_PATH}?after={after}&wait={wait}", time.monotonic()
         try:
             reply = self._request("GET", path, key)
         except RefusedError as refusal:
@@ -59,6 +60,8 @@ class Connection:
             if not self._repeat_key_changes(key.public):
                 raise RefusedError(f"{refusal} {_AFTER_A_RESTORE}", 401) from None
             reply = self._request("GET", path, key)
+        if not reply:  # a crowded coordinator does not hold a poll
+            time.sleep(max(started + min(wait, SHORTEST_POLL_SECONDS) - time.monotonic(), 0))
         return Inbox.parse(reply, "The coordinator's reply") if reply else None
 
     def delivery(self, key: Key, study: str) -> Delivery:
