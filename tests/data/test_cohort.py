@@ -162,5 +162,6 @@ def test_a_covariate_that_is_the_outcome_in_another_spelling_is_refused(write):
 
 def test_a_site_that_is_large_enough_but_for_its_gaps_says_so(write):
     values = np.random.default_rng(0).normal(size=(2, 120)).tolist()
-    assert refusal(study_of("x"), write(x=values[0][:11] + [None] * 109, y=values[1]), "missing_data")
+    gappy = write(x=values[0][:11] + [None] * 109, y=values[1])
+    assert "x is missing in 109 rows" in refusal(study_of("x"), gappy, "missing_data")
     assert refusal(study_of("x"), write(x=values[0][:11], y=values[1][:11]), "too_few_patients")

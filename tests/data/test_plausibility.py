@@ -58,6 +58,19 @@ DOUBTS = [
         "line 62: it repeats line 7",
     ),
     ("repeated_rows", START_STOP, with_column(id=[1, *range(1, N)]), "overlaps the same patient's on line 2"),
+    (
+        "repeated_rows",
+        study_of(
+            {"column": "age", "cuts": [70]},
+            SEX,
+            {"column": "cost", "cuts": [5000]},
+            family="logistic",
+            outcome={"column": "died"},
+        ),
+        pl.concat([PATIENTS, PATIENTS[20:30]]).write_csv(),
+        "line 62: it repeats line 22",
+    ),
+    ("summary_rows", LINEAR, with_rows(("Ward median", 70, 5000), (7, 60, 999)), "begins with 'Ward median'"),
     ("summary_rows", LINEAR, with_rows(("Mean", AGE.mean(), COST.mean())), "line 62 holds the means"),
     (
         "line_breaks",

@@ -19,11 +19,11 @@ from rifl.tables.delimited import read_delimited
 from rifl.tables.doubts import how_to_accept
 from rifl.tables.numbers import NumberReader, as_text
 from rifl.tables.parquet import read_parquet
-from rifl.tables.request import Batch, Batches, ColumnRequest, Origin, accepts
+from rifl.tables.request import FIRST, Batch, Batches, ColumnRequest, Origin, accepts, shown
 from rifl.tables.settings import Settings
 from rifl.tables.spreadsheet import read_spreadsheet
 from rifl.tables.statistical import read_statistical
-from rifl.tables.summary_rows import summary_row
+from rifl.tables.summary_rows import labelled_rows, summary_row
 from rifl.tables.table import Table, TextColumn
 
 LONG, FEW = 2000, 6  # rows of a batch; values of a column
@@ -42,9 +42,13 @@ def read_table(
     text: Sequence[str] = (),
     optional: Collection[str] = (),
     settings: Settings | None = None,
+    with_first: bool = False,
 ) -> Table:
-    """Read a file of the kind that its suffix shows. `optional` names wanted columns that it may lack."""
-    request = _request(str(path), numbers, text, optional, settings)
+    """Read a file of the kind that its suffix shows. `optional` names wanted columns that it may lack.
+
+    `with_first` also looks at its first column, which often tells rows apart or labels a row of totals.
+    """
+    request = _request(str(path), numbers, text, optional, settings, with_first=with_first)
     reader = _READERS.get(path.suffix.lower(), read_delimited)
     try:
         path.open("rb").close()  # the readers' own errors say less
@@ -70,7 +74,7 @@ def read_query(
     settings: Settings | None = None,
 ) -> Table:
     """Read the result of one SELECT. The path of an SQLite database is relative to `folder`."""
-    request = _request("The query's result", numbers, text, (), settings)
+    request = _request("The query's result", numbers, text, (), settings, with_first=True)
     return _collect(read_database(url, query, folder, request), request, numbers, text)
 
 
@@ -80,10 +84,14 @@ def _request(
     text: Sequence[str],
     optional: Collection[str],
     settings: Settings | None,
+    *,
+    with_first: bool,
 ) -> ColumnRequest:
     settings = settings or Settings()
     origin = Origin(name, decimal=settings.decimal)
-    return ColumnRequest(origin, settings, [*text, *numbers], optional, {*numbers} - {*text})
+    return ColumnRequest(
+        origin, settings, [*text, *numbers], optional, {*numbers} - {*text}, with_first=with_first
+    )
 
 
 def _prefetched(batches: Batches) -> Batches:
@@ -101,19 +109,24 @@ def _collect(batches: Batches, request: ColumnRequest, numbers: Sequence[str], t
     codebook = Codebook(settings)
     reader = NumberReader(origin, settings, codebook)
     dictionary = _Dictionary()
-    lines = _Buffer(np.int64)
+    lines, first = _Buffer(np.int64), _Buffer(np.uint64)
+    labelled: list[tuple[int, str]] = []
     buffers = {name: _Buffer(np.float64) for name in numbers}
     with closing(batches):
         for batch in batches:
             batch = _without(batch, settings.skip_lines)
             buffers = {name: buffer for name, buffer in buffers.items() if name in batch.cells}
             lines.extend(batch.lines, origin.expected_rows)
+            if (cells := batch.cells.get(FIRST)) is not None:
+                first.extend(cells.hash().to_numpy(), origin.expected_rows)
+                labelled += [(batch.lines[row], cells[row]) for row in labelled_rows(cells)]
             for name, values in reader.read(batch, list(buffers)).items():
                 buffers[name].extend(values, origin.expected_rows)
             dictionary.add({name: batch.cells[name] for name in text if name in batch.cells})
     columns = {name: buffer.values for name, buffer in buffers.items()}
-    table = Table(origin, settings, codebook, lines.values, columns, dictionary.columns())
-    _refuse_summary_rows(table)
+    table = Table(origin, settings, codebook, lines.values, columns, dictionary.columns(), first.values)
+    if not accepts(settings, "summary_rows"):
+        _refuse_summary_rows(table, labelled)
     if dictionary.undecoded:
         _refuse_undecoded(table)
     return table
@@ -199,13 +212,20 @@ def _encode_few(cells: pl.Series) -> TextColumn | None:
     return TextColumn(values, (codes - 1).astype(np.uint32)) if codes.all() else None
 
 
-def _refuse_summary_rows(table: Table) -> None:
-    if not accepts(table.settings, "summary_rows") and (found := summary_row([*table.numbers.values()])):
-        row, statistic = found
-        raise InputError(
-            f"{table.at(row)} holds the {statistic} of the other rows. Remove it and any like it, or set "
-            f"`skip_lines = [{table.lines[row]}]`. {how_to_accept('summary_rows')}"
+def _refuse_summary_rows(table: Table, labelled: Sequence[tuple[int, str]]) -> None:
+    if found := summary_row([*table.numbers.values()]):
+        line, cause = table.lines[found[0]], f"holds the {found[1]} of the other rows"
+    elif labelled and len(np.unique(table.first)) > len(table.lines) / 2 > len(labelled):
+        line, cause = (
+            labelled[0][0],
+            f"begins with {shown(labelled[0][1])}, so it seems to summarise other rows",
         )
+    else:
+        return
+    raise InputError(
+        f"{table.origin.at(line)} {cause}. Remove it and any like it, or set `skip_lines = [{line}]`. "
+        f"{how_to_accept('summary_rows')}"
+    )
 
 
 def _refuse_undecoded(table: Table) -> None:

@@ -17,6 +17,8 @@ from rifl.text import listing
 
 HEADER_ROWS = 100  # the header is among the first rows
 
+FIRST = "\0"  # in place of a name, for a table's first column if nobody wants it
+
 Place = TypeVar("Place")
 
 
@@ -92,7 +94,10 @@ class ColumnRequest:
         names: Iterable[str],
         optional: Collection[str],
         numeric: Collection[str],
+        *,
+        with_first: bool = False,
     ) -> None:
+        self._with_first = with_first
         self.origin = origin
         self.settings = settings
         self.optional = optional
@@ -138,7 +143,7 @@ class ColumnRequest:
         if absent:
             names = [cell.strip() for cell in header if cell.strip()]
             raise AbsentColumnsError(self._lacking(absent, names), self._local.keys() - found.keys(), names)
-        return found
+        return found | {FIRST: 0} if self._with_first and header and 0 not in found.values() else found
 
     def _lacking(self, absent: list[str], header: list[str]) -> str:
         similar = difflib.get_close_matches(absent[0], header, n=3) if len(header) > 20 else []

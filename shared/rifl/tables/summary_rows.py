@@ -4,11 +4,21 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import polars as pl
 
 from rifl.arrays import Floats
 
 EDGE = 8  # rows, at each end of the table
 COINCIDENCE = 2e-6  # the chance that a patient is as close to every mean
+_LABEL = (
+    r"(?i)(^|\s)((sub-?)?totals?|totale|totaal|sum|summe|gesamt"
+    r"|mean|average|median|mittelwert|moyenne)\s*:?\s*$"
+)
+
+
+def labelled_rows(cells: pl.Series) -> list[int]:
+    """Those whose cell says "Total" or the like."""
+    return cells.str.contains(_LABEL).arg_true().to_list() if cells.dtype == pl.String else []
 
 
 def summary_row(columns: Sequence[Floats]) -> tuple[int, str] | None:

@@ -39,6 +39,8 @@ class Table:
     lines: Ints  # where each row is in its source
     numbers: dict[str, Floats]  # NaN is a missing value
     text: dict[str, TextColumn]
+    first: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+    """A hash of each row's first cell; empty if that column is a wanted one, or was not looked at."""
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
     """What has been worked out about whole columns, for a study's other analyses."""
 

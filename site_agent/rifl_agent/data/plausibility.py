@@ -30,8 +30,8 @@ FEW_REPEATS = 3
 LONG = 100_000  # rows
 
 _EPOCH = date(1970, 1, 1)
-# What a spreadsheet leaves of a long number: six digits and an exponent, or fifteen digits and zeros.
-_ROUNDED = r"(?i)^(\d[.,]\d{1,8}e\+?\d\d|\d{15}0+)$"
+# What a spreadsheet leaves of a long number: a few digits, and then an exponent or zeros.
+_ROUNDED = r"(?i)^(\d[.,]\d{1,8}e\+?\d\d|\d{6,}0{4}|\d{15}0+)$"
 
 
 class Plausibility:

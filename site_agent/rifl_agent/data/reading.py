@@ -22,7 +22,7 @@ def read(uses: Collection[Use], source: Source, folder: Path) -> Table:
     if source.path is not None:
         before = version_of(path := folder / source.path)
         try:
-            return read_table(path, numbers=numbers, text=text, settings=source)
+            return read_table(path, numbers=numbers, text=text, settings=source, with_first=True)
         finally:  # whatever was made of half a file, a fault included, is void
             if version_of(path) != before:
                 raise _still_writing(path)

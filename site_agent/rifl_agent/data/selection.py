@@ -145,7 +145,10 @@ class Selection:
             values = self.table.numbers[column]
             check.number(column, values, widest, self._bounds(column), is_time=column in times)
         if identifier is None or identified is not None:  # else it shows each row to be another patient's
-            check.rows([*self._columns.values(), *([] if identified is None else [identified])])
+            columns = [*self._columns.values(), *([] if identified is None else [identified])]
+            check.rows(columns)
+            if len(self.table.first):  # often an identifier, but it may only number the rows
+                check.rows([*columns, self.table.first])
 
     def _require_follow_up(self, outcome: Timed, patients: Ints | None) -> None:
         column, time = outcome.sources[0], self.rows.roles["time"]

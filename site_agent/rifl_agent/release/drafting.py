@@ -26,6 +26,7 @@ from rifl.pipeline.prepared import Prepared
 from rifl.study.analysis import Analysis
 from rifl.study.expectations import expectations
 from rifl.study.study import Study
+from rifl.text import listing
 from rifl.wire.outbound import Reply
 from rifl_agent.data.checks import Checks
 from rifl_agent.data.checksums import row_hashes
@@ -214,7 +215,10 @@ def _release(request: SiteRound, cohort: Cohort) -> Release:
     except FitError as error:
         large_enough = (cohort.flow.eligible or 0) >= cohort.protection.minimums.patients
         if error.reason in INELIGIBLE and cohort.flow.heavy_loss and large_enough:
-            raise FitError("missing_data", f"{error} Many eligible patients lack a value.") from None
+            lost = [f"{cause} in {rows:,} rows" for cause, rows in cohort.checks.dropped.items()]
+            raise FitError(
+                "missing_data", f"{error} Many eligible patients lack a value: {listing(lost)}."
+            ) from None
         raise
 
 
