@@ -13,6 +13,7 @@ from rifl.compiled import compiled
 DONORS = 5
 DIMENSIONS = 3
 CANDIDATES = 200  # the nearest in the first dimension, among which the others decide
+WIDEST = 1.5  # the spread of the drawn means, over that of the fitted
 RIDGE = 0.1  # on each slope, in patients; it keeps finite a slope of which the donors say nothing
 
 
@@ -25,9 +26,9 @@ def draw_coefficients(
     """
     count, sums = gram[0, 0], gram[0, responses]
     ridge = np.diag(RIDGE * (predictors > 0))
-    root = np.linalg.inv(np.linalg.cholesky(gram[np.ix_(predictors, predictors)] + ridge)).T
-    effects = root.T @ gram[np.ix_(predictors, responses)]  # row 0 is the mean's
-    total, axes = np.linalg.eigh(gram[np.ix_(responses, responses)] - np.outer(sums, sums) / count)
+    root = np.linalg.inv(np.linalg.cholesky(gram[predictors[:, None], predictors] + ridge)).T
+    effects = root.T @ gram[predictors[:, None], responses]  # row 0 is the mean's
+    total, axes = np.linalg.eigh(gram[responses[:, None], responses] - sums[:, None] * sums / count)
     varies = total > 1e-9 * count
     if not varies.any():
         return np.zeros((len(predictors), 1)), np.zeros((len(predictors), 1))
@@ -38,16 +39,35 @@ def draw_coefficients(
     freedom = max(count - len(predictors), 1)
     effects /= np.sqrt(np.maximum(1 - explained, 1e-9) / freedom)
     errors = rng.standard_normal(effects.shape) * np.sqrt(freedom / rng.chisquare(freedom, len(explained)))
-    return root @ effects, root @ (effects + errors)
+    # Where predictors say little, drawn means would fall far past the fitted, and all take a few donors.
+    mean = np.zeros_like(effects)
+    mean[0] = effects[0]
+    spread, drawn = np.linalg.norm(effects - mean, axis=0), effects - mean + errors
+    drawn *= np.minimum(WIDEST * spread / np.linalg.norm(drawn, axis=0), 1)
+    return root @ effects, root @ (mean + drawn)
 
 
 def match(donors: Floats, recipients: Floats, rng: np.random.Generator) -> Ints:
     """For each recipient's means, (recipients, dimensions), the row of a near one among the donors'."""
     ranked, asking = np.argsort(donors[:, 0]), np.argsort(recipients[:, 0])
-    chosen = np.empty(len(recipients), np.int64)
-    window = DONORS if donors.shape[1] == 1 else CANDIDATES
-    _choose(donors.take(ranked, axis=0), ranked, recipients, asking, window, rng, chosen)
-    return chosen
+    donors, uniforms = donors.take(ranked, axis=0), rng.random((2, len(recipients)))
+    window = min(DONORS if donors.shape[1] == 1 else CANDIDATES, len(donors))
+    near = _nearest(donors, recipients, asking, window, uniforms[0])
+    means = donors[:, 0]
+    if (means[1:] == means[:-1]).any():
+        near = _among_ties(means, near, uniforms[1], rng)
+    return np.asarray(ranked[near])
+
+
+def _among_ties(means: Floats, near: Ints, uniforms: Floats, rng: np.random.Generator) -> Ints:
+    """Any donor with the same mean, lest a few serve everyone. They are first resampled among themselves,
+    since drawn coefficients add no uncertainty within such a group (Rubin and Schenker, JASA 81, 1986)."""
+    opens = np.append(True, means[1:] != means[:-1])
+    starts = np.flatnonzero(opens)
+    group = np.cumsum(opens)[near] - 1
+    first, size = starts[group], np.diff(starts, append=len(means))[group]
+    resampled = rng.random(len(means))[first + (uniforms * size).astype(np.int64)]
+    return np.asarray(first + (resampled * size).astype(np.int64))
 
 
 @compiled
@@ -64,58 +84,27 @@ def predict(z: Floats, rows: Ints, coef: Floats) -> Floats:
 
 
 @compiled
-def _choose(
-    donors: Floats,
-    ranked: Ints,
-    recipients: Floats,
-    asking: Ints,
-    window: int,
-    rng: np.random.Generator,
-    chosen: Ints,
-) -> None:
+def _nearest(donors: Floats, recipients: Floats, asking: Ints, window: int, uniforms: Floats) -> Ints:
     """`donors` rise in their first dimension, and `asking` lists the recipients likewise."""
-    count, window = len(donors), min(window, len(donors))
-    _resample_ties(donors, ranked, rng)
+    chosen, first = np.empty(len(asking), np.int64), 0
     nearest, distances = np.empty(DONORS, np.int64), np.empty(DONORS)
-    first = 0
     for recipient in asking:
         own = recipients[recipient]
-        while first + window < count and donors[first + window, 0] - own[0] < own[0] - donors[first, 0]:
+        while first + window < len(donors) and donors[first + window, 0] - own[0] < own[0] - donors[first, 0]:
             first += 1
         if window <= DONORS:
-            near = first + int(rng.random() * window)
-        else:
-            distances[:], farthest = np.inf, 0
-            for candidate in range(first, first + window):
-                distance = 0.0
-                for axis in range(len(own)):
-                    distance += (donors[candidate, axis] - own[axis]) ** 2
-                if distance < distances[farthest]:
-                    nearest[farthest], distances[farthest] = candidate, distance
-                    farthest = int(distances.argmax())
-            near = nearest[int(rng.random() * DONORS)]
-        chosen[recipient] = ranked[_among_ties(donors, near, rng)]
-
-
-@compiled
-def _resample_ties(donors: Floats, ranked: Ints, rng: np.random.Generator) -> None:
-    """Donors with one mean are replaced by a bootstrap sample of themselves (Rubin and Schenker, JASA 81,
-    1986). Drawn coefficients would add no uncertainty within such a group."""
-    start = 0
-    for end in range(1, len(donors) + 1):
-        if end == len(donors) or donors[end, 0] != donors[start, 0]:
-            if end - start > 1:
-                group = np.sort(ranked[start:end])
-                for at in range(start, end):
-                    ranked[at] = group[int(rng.random() * len(group))]
-            start = end
-
-
-@compiled
-def _among_ties(donors: Floats, near: int, rng: np.random.Generator) -> int:
-    """Any of the donors that have this one's mean, lest the same few serve everyone."""
-    means, mean = donors[:, 0], donors[near, 0]
-    if (near == 0 or means[near - 1] != mean) and (near + 1 == len(means) or means[near + 1] != mean):
-        return near
-    low, high = np.searchsorted(means, mean), np.searchsorted(means, mean, side="right")
-    return int(low + rng.random() * (high - low))
+            chosen[recipient] = first + int(uniforms[recipient] * window)
+            continue
+        for candidate in range(first, first + window):
+            distance = 0.0
+            for axis in range(len(own)):
+                distance += (donors[candidate, axis] - own[axis]) ** 2
+            place = min(candidate - first, DONORS)  # keep the nearest so far in order
+            while place and distance < distances[place - 1]:
+                if place < DONORS:
+                    nearest[place], distances[place] = nearest[place - 1], distances[place - 1]
+                place -= 1
+            if place < DONORS:
+                nearest[place], distances[place] = candidate, distance
+        chosen[recipient] = nearest[int(uniforms[recipient] * DONORS)]
+    return chosen

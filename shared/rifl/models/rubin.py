@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rifl.arrays import Floats
+from rifl.models.influence import standardised
 
 
 class Pooled(NamedTuple):
@@ -31,6 +32,14 @@ class Pooled(NamedTuple):
         """The share of each variance that is due to the gaps."""
         total = self.cov.diagonal()
         return self.between.diagonal() / np.where(total > 0, total, 1)
+
+    def wald_excess(self, imputations: int) -> float:
+        """The share by which noise in B raises the mean of a Wald statistic on all k estimates.
+
+        To second order, with G = T^-1 B and B a Wishart matrix: (tr(G)^2 + tr(GG)) / (k (m - 1)).
+        """
+        shares = standardised(standardised(self.between, self.cov).T, self.cov)
+        return float((shares.trace() ** 2 + np.square(shares).sum()) / len(shares) / max(imputations - 1, 1))
 
 
 def pool(values: Sequence[Floats], covariances: Sequence[Floats]) -> Pooled:

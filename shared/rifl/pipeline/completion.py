@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rifl.arrays import Bools, Column, Ints
+from rifl.arrays import Bools, Column, Floats, Ints
 from rifl.disclosure.minimums import require_size
 from rifl.disclosure.protection import Protection
 from rifl.models.family import Family
@@ -27,6 +27,7 @@ class Completed:
     sources: list[Source] = field(default_factory=list)  # empty unless the model imputes
     donations: Mapping[int, Donation] = field(default_factory=dict)  # by source
     allowance: float = 1.0  # for the variance between imputations, where donors are few
+    copies: Floats | float = 0.0  # of each row's value, in the average imputation so far
 
     def observed(self, *keys: str) -> Bools:
         """The rows in which none of these covariates was imputed."""
@@ -62,7 +63,7 @@ def completions(prepared: Prepared, protection: Protection, family: Family | Non
         sample = replace(bare, x=x, weights=weighted.scores.weights if weighted else bare.weights)
         if imputer is None:
             return Completed(sample, weighted)
-        return Completed(sample, weighted, imputer.sources, donations, imputer.allowance)
+        return Completed(sample, weighted, imputer.sources, donations, imputer.allowance, imputer.copies())
 
     if not (model.imputation and imputer and imputer.recipients):
         yield completed(values, {})
@@ -70,6 +71,7 @@ def completions(prepared: Prepared, protection: Protection, family: Family | Non
     rng = np.random.default_rng(draws.seed)
     for _ in draws.progress(range(model.imputation.imputations)):
         yield completed(*imputer.draw(rng))
+    imputer.require_donors()
 
 
 def observed_parts(completed: Completed, model: Model) -> Iterator[Sample]:

@@ -1,11 +1,10 @@
 """The diagnostics of the steps, averaged over the imputations and then protected."""
 
-from functools import reduce
 from itertools import compress
 
 import numpy as np
 
-from rifl.arrays import Bools, Floats
+from rifl.arrays import Bools
 from rifl.disclosure.diagnostics import (
     DiagnosticsError,
     ExactWeighting,
@@ -38,7 +37,7 @@ class Diagnosis:
         self._selects = bool(first.weighted and first.weighted.selected)
         self._each: list[ExactWeighting] = []
         self._moves = np.zeros((2, len(first.sample.y)))
-        self._copies: dict[int, Floats] = {}  # by source: how often each row gave its value
+        self._copies = first.copies
 
     def add(self, completed: Completed) -> None:
         if completed.weighted is None:
@@ -46,9 +45,7 @@ class Diagnosis:
         sample, (scores, x, _) = completed.sample, completed.weighted
         differences, moves = balance(x, self._shown, scores)
         self._moves += moves
-        for at, donation in completed.donations.items():
-            copies = np.bincount(donation.donors, minlength=len(x))
-            self._copies[at] = self._copies.get(at, np.zeros(len(x))) + copies
+        self._copies = completed.copies
         arms = [scores.treated == arm for arm in (0, 1)]
         weights = [sample.by_patient(scores.weights * rows) for rows in arms]
         histogram, move = preferences(scores)
@@ -69,9 +66,8 @@ class Diagnosis:
         """Raises `DiagnosticsError` if the weights fail the study's limits."""
         if (propensity := self.model.propensity) is None:
             return Steps(missing=self.missing)
-        m = len(self._each)
         # A donor moves a mean once for themselves, and once for each copy.
-        moves = self._moves / m * (1 + reduce(np.maximum, self._copies.values(), np.zeros(1)) / m)
+        moves = self._moves / len(self._each) * (1 + self._copies)
         exact = ExactWeighting(*(np.mean(part, axis=0) for part in zip(*self._each, strict=True)))
         exact = exact._replace(difference_moves=np.array([self._patients.sums(each).max() for each in moves]))
         steps = protect_weighting(

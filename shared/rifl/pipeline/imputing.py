@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from rifl.study.covariates.covariate import Covariate
 from rifl.study.model import AUXILIARY, CONFOUNDER, Model, in_own_units
 
 DONORS_PER_TERM = 2  # the fewest observed values for each term that predicts them
+BUSIEST_SHARE, BUSIEST_COUNT = 0.02, 10  # one donor may serve this share of the rows, or so many
 
 
 class Source(NamedTuple):
@@ -130,17 +132,37 @@ class Imputer:
             count / min(patients(sample, rows & self.sources[at].observed) for rows in groups)
             for at, count in self.equations.predictors.items()
         )
+        self._copies = {at: np.zeros(len(sample.y)) for at in self.recipients}  # by donor, so far
+        self._draws, self._noise = 0, protection.own_noise
         self.allowance = 1 + FEW_DONORS * max(loads, default=0)
 
     def draw(self, rng: np.random.Generator) -> tuple[dict[str, Column], dict[int, Donation]]:
         """The completed covariates, and by source who gave to whom."""
         values, donations = dict(self.values), {}
+        self._draws += 1
         for at, donors in self.equations.donors(self.sweeps, rng).items():
             donations[at] = Donation(self.recipients[at], donors)
+            self._copies[at] += np.bincount(donors, minlength=len(self._copies[at]))
             for key in (key for key in self.sources[at].keys if not key.startswith(AUXILIARY)):
                 values[key] = values[key].copy()
                 values[key][self.recipients[at]] = values[key][donors]
         return values, donations
+
+    def copies(self) -> Floats:
+        """For each row: to how many others it has given one value, in the average imputation so far."""
+        return np.asarray(reduce(np.maximum, self._copies.values(), np.zeros(1)) / max(self._draws, 1))
+
+    def require_donors(self) -> None:
+        """Matching cannot reach past the patients who have a value. It would copy the last few."""
+        for at, copies in self._copies.items():
+            source, most = self.sources[at], max(BUSIEST_SHARE * len(copies), BUSIEST_COUNT)
+            noise = self._noise.about("donors", source.identity)
+            if not source.auxiliary and copies.max() / self._draws > most * noise.between(1, 1.5):
+                raise FitError(
+                    "missing_data",
+                    f"Many patients who lack {source.column} are unlike all who have it, so it cannot be "
+                    "imputed. Restrict the study to the patients in whom it is measured.",
+                )
 
     def _terms(self, source: Source, covariates: Mapping[str, Covariate]) -> Floats:
         known = [

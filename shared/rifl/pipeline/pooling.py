@@ -9,6 +9,7 @@ from rifl.arrays import Floats, Ints
 from rifl.disclosure.diagnostics import Steps, protect_missing_information
 from rifl.disclosure.noise import COUNT_SD
 from rifl.disclosure.protection import Protection
+from rifl.models.glm_diagnostics import MOST_LEVERAGE
 from rifl.models.influence import Influence, lengths, standardised
 from rifl.models.rubin import Pooled, pool
 from rifl.pipeline.completion import Completed
@@ -35,8 +36,8 @@ class Pool:
         self._patients = first.sample.patient_codes
         self._units = first.sample.patient if first.sample.cluster is None else first.sample.cluster
         self.calibrated = model.variance in (None, "robust")  # and not as the textbooks have it
-        self.reduces_bias = model.estimator == "bias_reduced"
         self._moves = np.zeros((1, 1))
+        self._leverage = np.zeros(1)  # each donor's copies' share of a variance, summed so far
         self._shortfalls: list[float] = []
         self._values: list[Floats] = []
         self._given: list[Floats] = []
@@ -64,11 +65,14 @@ class Pool:
                 self._weight_share = max(self._weight_share, squares.max() / squares.sum())
         self._moves = self._moves + moves
         for recipients, donors in completed.donations.values():
-            np.add.at(self._moves, donors, moves[recipients])
+            given = moves[recipients]
+            np.add.at(self._moves, donors, given)
+            shares = (given**2 / np.maximum(cov.diagonal(), 1e-300)).max(axis=1)
+            self._leverage = self._leverage + np.bincount(donors, shares, len(moves))
         if completed.donations:
             # A patient's rows are imputed apart, though at worst they lack one and the same value.
             rows = sample.by_patient(np.ones(len(moves)))
-            allowance = completed.allowance if self.calibrated and self.reduces_bias else 1
+            allowance = completed.allowance if self.model.allows_for_imputing else 1
             self._between = allowance * float(rows @ rows) / len(moves)
         self._values.append(estimate.values)
         self._given.append(estimate.cov)
@@ -94,8 +98,12 @@ class Pool:
 
     @property
     def moves(self) -> Floats:
-        """(n, k): each row's influence, with that of the rows to which it gave a value."""
-        return self._moves / len(self._values)
+        """(n, k): each row's influence, with that of the rows to which it gave a value.
+
+        Many copies of one value draw the fit to themselves, and so hide their own residuals.
+        """
+        m = len(self._values)
+        return np.asarray(self._moves / (m * (1 - np.minimum(self._leverage / m, MOST_LEVERAGE)))[:, None])
 
     def diagnostics(self, targets: Mapping[str, Floats]) -> Steps | None:
         """As they may leave. Each released target is a combination, (k,), of the estimates.

@@ -88,6 +88,11 @@ class Model(Part):
         return Imputation() if self.missing == "impute" else None
 
     @property
+    def allows_for_imputing(self) -> bool:
+        """Whether Rubin's variance is raised for few donors and few imputations. R's is not."""
+        return self.estimator == "bias_reduced" and self.variance != "sandwich"
+
+    @property
     def steps(self) -> dict[str, str]:
         """Those that it asks for: each one's feature, by its field."""
         asked = {"missing": self.imputation and "imputation", "propensity": self.propensity and "propensity"}

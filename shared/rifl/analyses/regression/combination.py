@@ -62,6 +62,7 @@ def gather(analysis: Analysis, roster: Sequence[str], replies: Mapping[str, Repl
     estimates, covariances = np.zeros(shape), np.zeros((*shape, len(position)))
     available, ineligible = np.zeros((2, *shape), dtype=bool)
     sizes = np.full(len(roster), np.nan)
+    noisy = bool(model.imputation and (model.imputation.imputations < 10 or not model.allows_for_imputing))
     calibrated = np.ones(len(roster), dtype=bool)
     for row, site in enumerate(roster):
         if (summary := given.get(site)) is None:
@@ -74,7 +75,7 @@ def gather(analysis: Analysis, roster: Sequence[str], replies: Mapping[str, Repl
         sizes[row] = summary.n
         calibrated[row] = model.distribution.wald_is_calibrated(
             variance=model.variance,
-            weighted=model.weights is not None or bool(model.steps),
+            weighted=bool(model.weights or model.propensity) or noisy,
             clustered=model.cluster is not None,
             repeated=model.patient is not None,
             n=summary.n,

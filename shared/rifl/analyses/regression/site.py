@@ -78,7 +78,10 @@ def answer(request: SiteRound, prepared: Prepared) -> Release:
 
     steps = pool.diagnostics(dict(zip((terms[at].name for at in order), np.eye(len(order)), strict=True)))
     influence = influence if noise.exact else pool.influence(influences)
-    coef, cov = protect(*pool.estimate, influence, noise)
+    coef, cov = pool.estimate
+    if model.imputation and model.allows_for_imputing and analysis.agree_on != "target":
+        cov = cov * (1 + pool.rubin.wald_excess(model.imputation.imputations))  # the sites' excesses add up
+    coef, cov = protect(coef, cov, influence, noise)
     _require_usable(request.site, coef, cov)  # with their noise, or a change of units could measure them
     kept, back = sorted(order), np.argsort(order)
     summary = RegressionSummary(

@@ -1,0 +1,1 @@
+from tests.disclosure.conftest import analyst  # noqa: F401
