@@ -70,6 +70,10 @@ def demonstration(analysis: str, seed: int) -> Demonstration:
         from rifl.simulation import stroke_trial
 
         return Demonstration(stroke_trial.protocol(seed), stroke_trial.hospitals(seed), stroke_trial.TRUTH)
+    if analysis == "observational":
+        from rifl.simulation import antibiotics
+
+        return Demonstration(antibiotics.protocol(seed), antibiotics.hospitals(seed), antibiotics.TRUTH)
     from rifl.simulation.extended import consortium
 
     return Demonstration(*consortium(analysis, seed))
@@ -84,18 +88,25 @@ def _covid(seed: int) -> Demonstration:
     ]
     study = {
         "name": "Death within 14 days of admission with COVID-19 (simulated)",
-        "description": "As in the paper, most hospitals are assumed to share the whole model.",
+        "description": "As in the paper, missing laboratory values are imputed, and most hospitals are "
+        "assumed to share the whole model.",
         "labels": LABELS,
         "majority": {"share": 0.75},
         "agree_on": "model",
         "seed": seed,
-        "model": {"family": "cox", "outcome": {"column": "died", "time": "days"}, "covariates": covariates},
+        "model": {
+            "family": "cox",
+            "outcome": {"column": "died", "time": "days"},
+            "covariates": covariates,
+            "missing": {"imputations": 10, "sweeps": 5},
+        },
     }
     rng = np.random.default_rng(seed)
     tables = {
         f"Hospital {number:02}": _hospital(rng, size, TRUTH | DEPARTURES.get(number, {}))
         for number, size in enumerate(SIZES, start=1)
     }
+    tables = {name: _with_gaps(rng, table) for name, table in tables.items()}
     return Demonstration(Study.parse(study, "The demonstration"), tables, TRUTH)
 
 
@@ -112,3 +123,10 @@ def _hospital(rng: np.random.Generator, size: int, effects: Mapping[str, float])
     death, follow_up = rng.exponential(1 / hazard), np.minimum(rng.exponential(60, size), 14)
     days = np.ceil(np.minimum(death, follow_up) * 24) / 24
     return {"age": age, "sex": sex, **numbers, "days": days, "died": (death <= follow_up).astype(int)}
+
+
+def _with_gaps(rng: np.random.Generator, table: SimulatedTable) -> SimulatedTable:
+    """Each hospital orders each test more or less often, and more often for those who go on to die."""
+    chances = {test: rng.uniform(0.05, 0.25) * np.where(table["died"], 0.5, 1) for test in LABORATORY}
+    skipped = {test: rng.random(len(chance)) < chance for test, chance in chances.items()}
+    return {**table, **{test: np.where(rows, np.nan, table[test]) for test, rows in skipped.items()}}
