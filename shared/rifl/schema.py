@@ -12,12 +12,14 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     SerializationInfo,
     SerializerFunctionWrapHandler,
     StringConstraints,
     ValidationError,
     model_serializer,
 )
+from pydantic_core import CoreSchema
 
 from rifl import limits
 from rifl.errors import InputError
@@ -57,6 +59,16 @@ def _classes(module: str) -> dict[str, list[ast.stmt]]:
     return {node.name: node.body for node in source.body if isinstance(node, ast.ClassDef)}
 
 
+def _stop_at_first_fault(schema: Any) -> None:
+    """In each list and mapping. A million wrong items would otherwise make a million errors."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "tuple", "dict"):
+            schema["fail_fast"] = True
+        schema = [part for name, part in schema.items() if name not in ("default", "metadata")]
+    for part in schema if isinstance(schema, list | tuple) else ():
+        _stop_at_first_fault(part)
+
+
 class Message(BaseModel):
     """Frozen, closed to unknown fields, and finite."""
 
@@ -69,6 +81,11 @@ class Message(BaseModel):
         json_schema_extra=document_fields,
         defer_build=True,
     )
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        _stop_at_first_fault(schema := handler(source))
+        return schema
 
     @classmethod
     def parse(cls, content: bytes | str | Mapping[str, Any], source: str) -> Self:

@@ -11,6 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 from rifl import limits
 from rifl.schema import Message, Name
 
+_COMPARED = 500_000  # pairs of characters, in looking for a name like a wrong one
+
 
 class Part(Message):
     @property
@@ -49,7 +51,8 @@ def require_known(field: str, names: Iterable[str], known: Collection[str], kind
     for name in names:
         if name not in known:
             folded = {other.casefold(): other for other in known}
-            near = difflib.get_close_matches(name.casefold(), folded, n=5, cutoff=0.4) or list(folded)[:5]
+            some = list(folded)[: _COMPARED // max(map(len, [name, *folded])) ** 2 + 5]
+            near = difflib.get_close_matches(name.casefold(), some, n=5, cutoff=0.4) or some[:5]
             examples = ", ".join(repr(folded[other]) for other in near)
             raise ValueError(f"{field}: {name!r} is not a {kind} of the model; write one such as {examples}")
 
@@ -71,7 +74,9 @@ Distinct = AfterValidator(_distinct)
 Rising = AfterValidator(_rising)
 Level = Annotated[Name, Field(coerce_numbers_to_str=True)]
 _LEVEL = TypeAdapter[str](Level)
-_LEVELS = TypeAdapter[tuple[str, ...]](Annotated[tuple[Level, ...], Field(max_length=limits.LEVELS)])
+_LEVELS = TypeAdapter[tuple[str, ...]](
+    Annotated[tuple[Level, ...], Field(max_length=limits.LEVELS, fail_fast=True)]
+)
 
 
 def _one_or_several(given: Any) -> str | tuple[str, ...]:

@@ -113,6 +113,10 @@ class Study(Part):
             return cls.parse(tomllib.loads(text), source)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"{source} is not valid TOML: {error}") from None
+        except InputError:
+            raise
+        except ValueError:
+            raise InputError(f"{source} holds a number with thousands of digits. Correct it.") from None
 
     @classmethod
     def from_file(cls, path: Path | str) -> Self:

@@ -184,7 +184,7 @@ def _malformed(dialect: str) -> InputError:
 def _no_driver(extra: str, error: ImportError) -> InputError:
     return InputError(
         f"The driver for this `url` does not load ({_first_line(error)}). "
-        f'Install it with `pip install ".[{extra}]"` in the clone.'
+        f'Install it with `pip install ".[{extra}]"` in the clone, with any library that it needs.'
     )
 
 

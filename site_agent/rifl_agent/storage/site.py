@@ -70,7 +70,12 @@ class Site:
         self.folder = folder
         for path in (folder, folder / "site.toml"):
             _keep_private(path)
-        self.store = Store(folder / "site.sqlite")
+        try:
+            self.store = Store(folder / "site.sqlite")
+        except sqlite3.Error as error:
+            raise InputError(
+                f"Cannot open {folder / 'site.sqlite'}: {error}. Check its permissions."
+            ) from None
         self.ledger = self.store.ledger
 
     @classmethod
