@@ -52,7 +52,7 @@ def create_app(
     state.inboxes = Batcher(partial(inbox.collect, db))
     state.requests = RateLimiter(settings.requests_per_minute)
     state.failures = RateLimiter(settings.failures_per_minute)
-    state.is_crowded = is_crowded
+    state.is_crowded, state.last_ready = is_crowded, None
     state.metrics = Metrics(db, long_polls)
 
     app.add_middleware(

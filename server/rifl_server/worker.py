@@ -46,7 +46,7 @@ def compute(job: Job) -> JobResult:
         return JobResult(error=str(error))
     except Exception:
         traceback.print_exc()
-        return JobResult(error="The analysis failed. The operator's log has the cause; then retry it.")
+        return JobResult(error="The analysis failed. The operator's log has the cause; it can be retried.")
     return JobResult(payload=findings.to_bytes().decode())
 
 

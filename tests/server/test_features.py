@@ -21,6 +21,8 @@ def test_the_analyst_sees_which_sites_must_upgrade(hub):
     study = hub.open_study([old, *hub.sites(2)])
     assert study.must_upgrade == [old.name]
     assert len(old.inbox().tasks) == 1
+    known_to_0_1_0 = {"format", "keys", "site_key", "tasks", "deliveries", "receipts", "cursor"}
+    assert old.poll().json().keys() == known_to_0_1_0
     with pytest.raises(RiflError, match=f"{old.name} must upgrade"):
         hub.client.wait(study.id, timeout=0)
     old.features = FEATURES

@@ -1,4 +1,4 @@
-"""What a study's analysis will take, from its size alone. `python -m benchmarks.cost` checks the rates.
+"""What a study's analysis will take, from its size alone. benchmarks/bounds.py checks the rates.
 
 With L sites, P = L (L - 1) / 2 pairs, T targets, M resamples and k released terms, one analysis takes
 
@@ -69,6 +69,9 @@ def _of_analysis(analysis: Analysis, sites: int) -> Cost:
     one_target = 5e-3 + 3e-4 * sites + 3.4e-6 * pairs + analysis.resamples * one_resample
     numbers = sites * (terms**2 + len(analysis.schedule) * len(analysis.model.terms))
     seconds = targets * one_target + pairs * terms**2 * (5e-9 + 1e-10 * terms) + 1.5e-6 * numbers
+    if analysis.kind == "maximin":  # each resample weighs the sites, and each site covers all pairs of pairs
+        seconds += analysis.resamples * (5e-5 + 1e-6 * sites**2)
+        numbers += sites * int(pairs + sites) ** 2 // 2
     table_rows = sites * min(len(analysis.model.terms), limits.TABLE_CELLS)
     statistics = 2 * min(pairs * targets, _LISTED_PAIRS)
     return Cost(

@@ -16,7 +16,7 @@ from rifl.results.findings import Findings
 from rifl.wire import feature_list, keys
 from rifl.wire.documents import MARK_LENGTH, Envelope
 from rifl.wire.messages import Bundle, Closure, Delivery, Holding, Inbox, Plan, Task
-from rifl_server.service import identity, lifecycle, results
+from rifl_server.service import cost, identity, lifecycle, results
 from rifl_server.service.membership import ENROLLED, trusted_keys
 from rifl_server.service.recovery import RECOVERING
 from rifl_server.store.database import Database, Transaction
@@ -129,17 +129,15 @@ def _inboxes(
                 inbox.closures.append(_closure(tx, signer, study, study.round - 1))
 
     holdings, authority = (_holdings(tx, returning), identity.announcement(tx)) if returning else ({}, None)
-    return {
-        site: Inbox(
-            keys=signer.chain,
-            site_key=owner.key,
-            holdings=holdings.get(site),
-            authority=authority if site in returning else None,
-            cursor=epoch + owner.cursor,
-            **vars(contents[site]),
+    inboxes = {}
+    for site, owner in owners.items():
+        news = vars(contents[site]) | (
+            {"holdings": holdings[site], "authority": authority} if site in returning else {}
         )
-        for site, owner in owners.items()
-    }
+        if not owner.features:  # release 0.1.0, which knows nothing else
+            news = {"tasks": news["tasks"]}
+        inboxes[site] = Inbox(keys=signer.chain, site_key=owner.key, cursor=epoch + owner.cursor, **news)
+    return inboxes
 
 
 def _holdings(tx: Transaction, names: Collection[str]) -> dict[str, dict[str, Holding]]:
@@ -201,8 +199,10 @@ def _is_shared(tx: Transaction, study: Row[*tuple[Any, ...]]) -> bool:
 
 
 def _site_copy(tx: Transaction, study: Row[*tuple[Any, ...]], site: str) -> Envelope:
+    plan = lifecycle.plan_of(tx, study.id)
     findings = tx.cached(
         ("findings", study.result),
         lambda: Findings.read(results.payload_of(tx, study.id, lifecycle.PUBLISHED)),
+        large=tx.cached(("lane", study.id), lambda: cost.lane(plan.study, len(plan.roster))) > 0,
     )
     return keys.sign(site_copy(findings, study.result, site), identity.signer(tx).key)

@@ -24,11 +24,12 @@ from rifl_server.service import identity, lifecycle, membership, receipts, recov
 from rifl_server.service.access import not_recognised
 from rifl_server.service.membership import ENROLLED
 from rifl_server.store.database import Database, Transaction
-from rifl_server.store.tables import assignments, members, nonces, sessions, sites, studies
+from rifl_server.store.tables import assignments, members, nonces, sessions, sites, studies, tokens
 
 # A receipt, the sender's name, the refusal, or nothing for an answer that is set aside.
 UploadResult = Envelope | SiteName | RiflError | None
 REFUSALS = (InputError, TrustError, RefusedError)
+LISTED_SECONDS = 90 * 86400  # after a token expires; each single sign-on leaves one
 SEEN_SECONDS = 10  # requests that follow each other closely write the last-seen time once
 
 _SENDERS = select(sites.c.key, sites.c.name, sites.c.last_seen, sites.c.features).where(
@@ -132,6 +133,7 @@ def delete_expired(db: Database) -> None:
     with db.write() as tx:
         tx.execute(nonces.delete().where(nonces.c.created < time.time() - 3 * limits.CLOCK_SKEW_SECONDS))
         tx.execute(sessions.delete().where(sessions.c.expires_at < time.time()))
+        tx.execute(tokens.delete().where(tokens.c.expires_at < time.time() - LISTED_SECONDS))
 
 
 def _carried(tx: Transaction, site: str, features: str, document: Envelope) -> UploadResult:

@@ -18,7 +18,7 @@ from rifl_server.store.vault import Vault
 T = TypeVar("T")
 
 REVISION = "3"  # the newest migration
-CACHE_SIZE = 32
+CACHE_SIZE, LARGE_CACHE_SIZE = 32, 2
 AUDIT_HEAD = select(audit.c.number, audit.c.hash).order_by(audit.c.number.desc()).limit(1)
 
 _BEGIN_READ = {"sqlite": "BEGIN", "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
@@ -84,6 +84,7 @@ class Database:
         self.faults = 0  # how often it has failed this process
         self._write_lock = threading.Lock()
         self._cache: dict[Hashable, object] = {}
+        self._large_cache: dict[Hashable, object] = {}
         self._cache_lock = threading.RLock()
 
     @contextmanager
@@ -100,13 +101,14 @@ class Database:
         if tx.events:
             self.changed.set()
 
-    def cached(self, key: Hashable, load: Callable[[], T]) -> T:
+    def cached(self, key: Hashable, load: Callable[[], T], *, large: bool = False) -> T:
         """Cache what is committed and can never change, such as a parsed plan."""
+        cache, size = (self._large_cache, LARGE_CACHE_SIZE) if large else (self._cache, CACHE_SIZE)
         with self._cache_lock:
-            value = self._cache.pop(key) if key in self._cache else load()
-            self._cache[key] = value
-            if len(self._cache) > CACHE_SIZE:
-                del self._cache[next(iter(self._cache))]
+            value = cache.pop(key) if key in cache else load()
+            cache[key] = value
+            if len(cache) > size:
+                del cache[next(iter(cache))]
         return cast(T, value)
 
     def forget(self) -> None:

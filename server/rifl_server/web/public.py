@@ -64,8 +64,12 @@ async def health() -> Health:
 @router.get("/ready")
 def ready(request: Request) -> Health:
     """Its database can be written too."""
-    with request.app.state.database.write() as tx:
-        tx.execute(coordinator.update().values(checked_at=time.time()))
+    state, db = request.app.state, request.app.state.database
+    # Anyone may ask, so it writes once a second at most, unless the database has failed since.
+    if state.last_ready != (moment := (int(time.monotonic()), db.faults)):
+        with db.write() as tx:
+            tx.execute(coordinator.update().values(checked_at=time.time()))
+        state.last_ready = moment
     return Health(status="ok")
 
 

@@ -172,6 +172,11 @@ class Delivery(Message):
     """Only where the study shares estimates."""
 
 
+def _is_unused(value: object) -> bool:
+    """Such a field is left out, since release 0.1.0 refuses an inbox with any that it does not know."""
+    return value in (None, ())
+
+
 class Inbox(Message):
     """All that awaits one site. Tasks and site copies are signed by the newest of `keys`."""
 
@@ -185,15 +190,15 @@ class Inbox(Message):
     """Open rounds that the site has not answered."""
     deliveries: tuple[Delivery, ...] = ()
     """Results that the site has not acknowledged."""
-    large_deliveries: tuple[Digest, ...] = ()
+    large_deliveries: tuple[Digest, ...] = Field(default=(), exclude_if=_is_unused)
     """The studies whose deliveries are fetched one by one, so that they cannot hold up the rest."""
-    closures: tuple[Envelope, ...] = ()
+    closures: tuple[Envelope, ...] = Field(default=(), exclude_if=_is_unused)
     """For the deliveries, and for tasks after a first round."""
-    holdings: dict[Mark, Holding] | None = None
+    holdings: dict[Mark, Holding] | None = Field(default=None, exclude_if=_is_unused)
     """By the start of each study's hash. Given on connecting, so that the site can return what is lost."""
-    authority: Envelope | None = None
+    authority: Envelope | None = Field(default=None, exclude_if=_is_unused)
     """Given on connecting, if the coordinator's has ever changed."""
-    records_wanted: tuple[Digest, ...] = ()
+    records_wanted: tuple[Digest, ...] = Field(default=(), exclude_if=_is_unused)
     """The studies that wait for this site's records."""
     receipts: tuple[Envelope, ...] = ()
     """In a carried inbox: for the answers in each study that the site has not acknowledged."""
