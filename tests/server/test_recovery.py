@@ -9,11 +9,12 @@ import pytest
 
 from rifl.errors import RefusedError, TrustError
 from rifl.wire import keys
-from rifl.wire.messages import Closure, Inbox
+from rifl.wire.messages import Closure, Inbox, Invitation
 from rifl_agent.release import gate
 from rifl_agent.sync import history, serving
+from rifl_agent.sync.enrolling import enrol
 from rifl_server import setup
-from rifl_server.service import deadlines, inbox, uploads
+from rifl_server.service import deadlines, identity, inbox, uploads
 from rifl_server.settings import ServerSettings
 from rifl_server.store.backup import back_up
 from rifl_server.store.tables import studies
@@ -200,6 +201,22 @@ def test_a_second_result_is_disputed_at_both_ends(world, caplog):
     assert world.client.bundle(study.id).answers
 
 
+def test_a_site_that_saw_a_key_which_the_restore_lost_returns_by_a_new_invitation(world):
+    site, *_ = sites = world.add(3)
+    study = world.hospitals.create()
+    world.back_up()
+    identity.rotate_key(world.hub.db, "test")
+    world.run(sites)
+    world.run([site])
+    world.restore()
+    with pytest.raises(TrustError, match="pinned"):
+        world.run([site])
+    enrol(site, Invitation.from_text(world.client.invite(site.folder.name, rekey=True).text))
+    world.run([site])
+    assert site.folder.name not in world.client.status(study.id).recovery_notice
+    assert history.result(site, study.id).study == study.hash
+
+
 def test_records_travel_by_hand_too(world):
     sites = world.add(3)
     world.back_up()
@@ -221,10 +238,11 @@ def test_only_what_the_coordinator_signed_for_that_site_and_study_counts(on_sqli
     plan = on_sqlite.client.plan(study.id).model_copy(update={"id": "1" * 16})
     own_plan = keys.sign(plan, site.key)
     before = on_sqlite.audit_head()
+    closure = keys.sign(Closure(study=study.hash, rounds=[[]], result="0" * 64), site.key)
+    claimed = closure.signatures[0].model_copy(update={"keyid": on_sqlite.profile.coordinator_key})
+    site.upload(site.records(study, closure=closure)).raise_for_status()
     for records in (
-        site.records(
-            study, closure=keys.sign(Closure(study=study.hash, rounds=[[]], result="0" * 64), site.key)
-        ),
+        site.records(study, closure=closure.model_copy(update={"signatures": (claimed,)})),
         site.records(study, receipts=[other.receipt_for(other.answer(study, 1))]),
         site.records(study, receipts=[site.receipt_for(site.answer(elsewhere))]),
         site.records(SimpleNamespace(hash=own_plan.digest), plan=own_plan),

@@ -16,7 +16,7 @@ from sqlalchemy import Select, select
 from rifl.errors import RefusedError, TrustError
 from rifl.results.findings import SiteCopy
 from rifl.wire import keys
-from rifl.wire.documents import Envelope
+from rifl.wire.documents import D, Envelope
 from rifl.wire.messages import Closure, Plan, Receipt
 from rifl.wire.outbound import Answer, Records
 from rifl_server.service import disputes, identity, lifecycle, receipts
@@ -99,9 +99,13 @@ def _hold(tx: Transaction, study_id: str, cause: str) -> None:
 
 
 def _verified(records: Records, site: str, signers: Collection[str]) -> tuple[set[Promise], Closure | None]:
-    given = [keys.verify(receipt, Receipt, *signers) for receipt in records.receipts]
-    closure = keys.verify(records.closure, Closure, *signers) if records.closure else None
-    copy = keys.verify(records.site_copy, SiteCopy, *signers) if records.site_copy else None
+    def opened(envelope: Envelope | None, kind: type[D]) -> D | None:
+        """What another key signed proves nothing, but that key may be one that the restore lost."""
+        is_ours = envelope and envelope.signatures[0].keyid in signers
+        return keys.verify(envelope, kind, *signers) if envelope and is_ours else None
+
+    given = [receipt for envelope in records.receipts if (receipt := opened(envelope, Receipt))]
+    closure, copy = opened(records.closure, Closure), opened(records.site_copy, SiteCopy)
     endings = [ending for ending in (closure, copy) if ending]
     if {records.site, *(receipt.site for receipt in given)} != {site}:
         raise TrustError("The records hold another site's receipt or name.")

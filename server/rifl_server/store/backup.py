@@ -81,7 +81,9 @@ def _read(path: Path, vault: Callable[[], Vault]) -> Generator[Any, None, None]:
             yield from chain([header], map(json.loads, lines))
             return
         if header.pop("secret") != _fingerprint(opener := vault()):
-            raise InputError(f"{path} was encrypted under another secret. Give that secret.key as --secret.")
+            raise InputError(
+                f"{path} was encrypted under another secret. Give that one as --secret, with a new --dir."
+            )
         yield header
         for number, line in enumerate(lines):
             *place, batch = json.loads(zlib.decompress(_cipher(opener).decrypt(line.rstrip())))

@@ -22,11 +22,13 @@ def enrol(site: Site, invitation: Invitation, *, offline: bool = False) -> None:
     if known and receiving.new_key_of(entry) in {known.key, *rotated}:  # this invitation has done its work
         return
     pinned = invitation.coordinator_key
+    # Keys after the pinned one may have been lost in a restore. They still vouch for what they signed.
+    earlier = known.coordinator_keys if known and pinned in known.coordinator_keys else ()
     identity = Identity(
         site=invitation.site,
         url=invitation.url,
         authority=invitation.authority,
-        coordinator_keys=known.coordinator_keys if known and pinned in known.coordinator_keys else (pinned,),
+        coordinator_keys=(*(key for key in earlier if key != pinned), pinned),
         key=known.key if known else None,
     )
     if not offline:

@@ -24,7 +24,8 @@ def receive(site: Site, inbox: Inbox) -> None:
     """Take in all that verifies; then raise the first fault, if anything did not."""
     with Faults() as faults, site.store.transaction():
         identity = site.identity
-        chain = tuple(keys.follow(inbox.keys, identity.coordinator_keys[-1]))
+        current = keys.follow(inbox.keys, identity.coordinator_keys[-1])
+        chain = (*(key for key in identity.coordinator_keys if key not in current), *current)
         if chain != identity.coordinator_keys:
             site.store.set_identity(identity.model_copy(update={"coordinator_keys": chain}))
         for entry in site.store.outbox():
