@@ -26,7 +26,7 @@ app = Commands("An interval for the effect that most sites share.").with_version
 @app.command()
 def demo(
     analysis: Annotated[
-        Literal["regression", "trial", "highdim", "tate", "maximin"], typer.Option()
+        Literal["regression", "trial", "observational", "highdim", "tate", "maximin"], typer.Option()
     ] = "regression",
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 1,
     write: Annotated[

@@ -10,6 +10,7 @@ from rifl.report import (
     effects,
     feasibility,
     methods,
+    observational,
     patients,
     reading,
     risks,
@@ -80,6 +81,7 @@ class Paper:
     def results(self) -> Iterator[Block]:
         compared = [one for one in self._each if one.targets and not reading.is_control(one)]
         yield Section("Patients at this site" if self.study.own_site else "Patients", list(self._patients()))
+        yield Section("Imputation and weights", observational.exhibits(self._leading[0]))
         yield Section("Absolute risks", list(self._risks()))
         yield Section("Effects", list(self._effects(compared)))
         yield Section(
@@ -135,6 +137,8 @@ class Paper:
     def _evidence(self, one: Findings) -> Iterator[Block]:
         if self.several and not self._described and one.name != self._leading[0].name:
             yield Exhibit("Baseline characteristics", patients.baseline(one), patients.note(one))
+        if one.name != self._leading[0].name:
+            yield from observational.exhibits(one)
         yield from supplement.evidence(one, len(self._each), has_forest=self._leads(one))
 
     def _levels(self) -> Iterator[Section]:

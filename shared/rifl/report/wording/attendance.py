@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rifl.disclosure.noise import COUNT_SD
 from rifl.disclosure.refusals import REASONS, Omission, Refusal
-from rifl.report.wording import names
+from rifl.report.wording import balance, names
 from rifl.results.findings import Findings
 from rifl.results.sites import SiteReport
 from rifl.results.targets import Target
@@ -96,7 +96,8 @@ def cautions(findings: Findings) -> list[str]:
             if target.interval and not target.exact
         ],
     }
-    return [sentence.format(listing(found, 4)) for sentence, found in flagged.items() if found]
+    stated = [sentence.format(listing(found, 4)) for sentence, found in flagged.items() if found]
+    return [*stated, *balance.cautions(findings)]
 
 
 def protection(findings: Findings) -> str:
