@@ -110,13 +110,15 @@ def _turn(site: Site, connection: Connection, cursor: str, wait: int) -> str:
     if any(receiving.new_key_of(entry) for entry in site.store.outbox()):
         send_queued(site, connection)  # the poll needs the right key
     inbox = connection.poll(site.key(), cursor, wait)
-    try:
-        act_on(site, inbox)
-    finally:
-        send_queued(site, connection)
-    for study in inbox.large_deliveries if inbox else ():
-        receiving.receive_delivery(site, connection.delivery(site.key(), study))
-        send_queued(site, connection)
+    with Faults() as faults:
+        with faults.noted():
+            act_on(site, inbox)
+        with faults.noted():
+            send_queued(site, connection)
+        for study in inbox.large_deliveries if inbox else ():
+            with faults.noted():
+                receiving.receive_delivery(site, connection.delivery(site.key(), study))
+                send_queued(site, connection)
     return inbox.cursor if inbox else cursor
 
 
