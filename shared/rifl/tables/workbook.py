@@ -23,7 +23,6 @@ _FILLED = _TAG + rb'c\b[^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>'
 _FORMULA = re.compile(_FILLED + _TAG + rb"f\b(?:[^>]*/>|[^<]*<[^>]*>)(?:" + _TAG + rb"v>([^<]*)<)?")
 _MERGED = re.compile(_TAG + rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 _ERROR = re.compile(rb'( t="e"[^>]*>(?:<[^>]*>[^<#]*)*?' + _TAG + rb"v>)#[^<]*")
-_ANY_FORMULA = re.compile(_TAG + rb"f[ >/]")
 
 
 class Merge(NamedTuple):
@@ -51,15 +50,19 @@ class Workbook:
         return copy.getvalue()
 
     def require_compact(self, sheet: str) -> None:
-        cells = re.findall(_FILLED, self._xml(sheet))
-        widest = max(
-            {column for column, _ in cells}, key=lambda letters: (len(letters), letters), default=b""
-        )
-        if cells and (position(widest.decode()) + 1) * int(cells[-1][1]) > MOST_CELLS:
+        xml = self._xml(sheet)
+        # Nearly every sheet is narrow or short, which is quick to see.
+        columns = 26**2 + 26 if re.search(rb'r="[A-Z]{2}', xml) else 26
+        rows = re.findall(rb'r="[A-Z]+(\d+)"', xml[xml.rfind(b"row ") :])
+        if rows and columns * int(rows[-1]) <= MOST_CELLS and not re.search(rb'r="[A-Z]{3}', xml):
+            return
+        widest, line = b"A", b"0"
+        for cell in re.finditer(_FILLED, xml):
+            widest, line = max(widest, cell[1], key=lambda letters: (len(letters), letters)), cell[2]
+        if (position(widest.decode()) + 1) * int(line) > MOST_CELLS:
             raise InputError(
-                f"{self._path}, sheet {shown(sheet)} reaches column {widest.decode()} and row "
-                f"{int(cells[-1][1])}, which makes over {MOST_CELLS:,} cells. Delete any stray cell outside "
-                "the table, or export it as CSV."
+                f"{self._path}, sheet {shown(sheet)} reaches column {widest.decode()} and row {int(line)}, "
+                f"which makes over {MOST_CELLS:,} cells. Delete any stray cell, or export the table as CSV."
             )
 
     def first_column(self, sheet: str) -> int:
@@ -81,7 +84,7 @@ class Workbook:
 
         A program that writes formulas stores nothing or 0, and asks Excel to calculate them on opening.
         """
-        if not _ANY_FORMULA.search(xml := self._xml(sheet)):
+        if b"f>" not in (xml := self._xml(sheet)):  # as a formula ends
             return {}
         asks = re.search(rb'fullCalcOnLoad="(1|true)"', self._parts["xl/workbook.xml"])
         blank: dict[str, int] = {}

@@ -215,7 +215,7 @@ def _pairs(hashes: Column) -> int:
     ordered = np.sort(hashes)
     if not (equal := ordered[1:] == ordered[:-1]).any():
         return 0
-    runs = np.diff(np.flatnonzero(np.concatenate([[True], ~equal, [True]])))
+    runs = 1 + np.unique(ordered[1:][equal], return_counts=True)[1]
     return int((runs * (runs - 1) // 2).sum())
 
 
