@@ -15,6 +15,7 @@ from rifl.report.safe import printable
 from rifl_agent.commands import mapping, review
 from rifl_agent.commands.options import Folder
 from rifl_agent.commands.records import ledger, result, studies
+from rifl_agent.commands.stewards import steward
 from rifl_agent.sync.faults import Faults
 
 app = Commands("Take part in studies without sharing patients.").with_version()
@@ -71,7 +72,7 @@ def run(
     A folder that holds invitation.txt enrols first.
     """
     from rifl_agent.storage.site import Site
-    from rifl_agent.sync import serving
+    from rifl_agent.sync import heartbeat, mail, serving
 
     _log_to_stderr(per_site=not once)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
@@ -79,11 +80,24 @@ def run(
     for site in sites:
         serving.require_ready(site)
     if not once:
+        for helper in (heartbeat, mail):
+            helper.start([site.folder for site in sites])
         serving.serve(sites)
     with Faults() as faults:
         for site in sites:
             with site, faults.noted():
                 serving.run_once(site)
+        for site in sites:
+            mail.try_sending(site.folder)
+
+
+@app.command()
+def console(folder: Folder = Path()) -> None:
+    """Serve the pages on which stewards read and decide. Keep `run` going beside it."""
+    from rifl_agent.console.app import serve
+
+    _log_to_stderr(per_site=False)
+    serve(folder)
 
 
 app.command()(studies)
@@ -94,6 +108,7 @@ app.command()(review.approve)
 app.command()(review.decline)
 app.command()(result)
 app.add_typer(ledger, name="ledger")
+app.add_typer(steward, name="steward")
 
 
 @app.command()
@@ -105,7 +120,7 @@ def exchange(
     """Work without a connection: read carried requests and results, write the answers."""
     from rifl.wire.messages import Inbox
     from rifl_agent.storage.site import Site
-    from rifl_agent.sync import serving
+    from rifl_agent.sync import mail, serving
 
     _log_to_stderr(per_site=False)
     inbox = (
@@ -120,6 +135,7 @@ def exchange(
         parcel = serving.parcel(site)
         write_private(out, parcel.to_bytes())
         say(f"Wrote {len(parcel.documents)} signed document(s) to {out}.")
+        mail.try_sending(folder)
 
 
 @app.command()

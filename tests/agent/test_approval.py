@@ -1,5 +1,6 @@
 """The site decides what runs."""
 
+from rifl_agent.release import deciding
 import json
 
 import polars as pl
@@ -48,7 +49,7 @@ def test_nothing_runs_until_a_person_approves_that_very_study(hospitals):
 def test_a_person_can_decline_what_a_standing_rule_would_approve(hospitals):
     site = first_of_three(hospitals, "")
     created, _ = ask(hospitals, site)
-    approval.decide(site, approval.find_request(site, created.id), approved=False)
+    deciding.decline(site, approval.find_request(site, created.id), "Ada")
     with (site.folder / "site.toml").open("a") as settings:
         settings.write(STANDING_RULE)
     serving.run_once(site)
@@ -181,7 +182,7 @@ def test_a_file_that_goes_missing_after_approval_does_not_use_up_the_round(hospi
     site = first_of_three(hospitals, "")
     created, _ = ask(hospitals, site)
     request = approval.find_request(site, created.id)
-    gate.approve(site, request, gate.preview(site, request))
+    deciding.approve(site, request, gate.preview(site, request), "Ada")
     moved = (site.folder / "patients.csv").rename(site.folder / "moved.csv")
     serving.run_once(site)
     assert state(site, created).state == "needs attention"
@@ -195,7 +196,7 @@ def test_an_approval_binds_the_minimums_under_which_terms_were_withheld(hospital
     bands = MODEL | {"covariates": [*MODEL["covariates"][:1], {"column": "age", "cuts": [82]}]}
     created, _ = ask(hospitals, site, model=bands)
     request = approval.find_request(site, created.id)
-    gate.approve(site, request, seen := gate.preview(site, request))
+    deciding.approve(site, request, seen := gate.preview(site, request), "Ada")
     assert seen.answer.replies[0].summary.omitted
     settings = site.folder / "site.toml"
     settings.write_text(settings.read_text().replace("term_support = 30", "term_support = 5"))

@@ -1,6 +1,6 @@
 """Every number about patients that can leave a hospital, and how each is protected."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -15,6 +15,13 @@ Approximate = Annotated[int, Field(ge=-1000, le=10**12)]  # unbiased noise can t
 Moment = Annotated[float, Field(ge=-1e210, le=1e210)]
 Vector = Annotated[tuple[float, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
 Matrix = Annotated[tuple[Vector, ...], Field(max_length=limits.HIGHDIM_TERMS + 1)]
+
+
+class Released(Tagged):
+    """One of the summaries and notes that a site can send."""
+
+    IN_WORDS: ClassVar[str]
+    """What it holds, as a data steward is told."""
 
 
 class Flow(Message):
@@ -35,7 +42,9 @@ class Baseline(Message):
     levels: Noisy[dict[Name, Approximate | None]] = {}
 
 
-class RegressionSummary(Tagged):
+class RegressionSummary(Released):
+    IN_WORDS = "the numbers of patients and events, and the estimated effects with their uncertainty"
+
     kind: Literal["regression"] = "regression"
     n: Noisy[Count]
     events: Noisy[Count | None]
@@ -71,7 +80,12 @@ class ArmSummary(Message):
     """Each patient's time at risk."""
 
 
-class DescriptionSummary(Tagged):
+class DescriptionSummary(Released):
+    IN_WORDS = (
+        "how many patients each criterion excludes; and for each group, counts, averages, spreads and "
+        "numbers of missing values"
+    )
+
     kind: Literal["description"] = "description"
     n: Noisy[Count]
     excluded: Noisy[tuple[Approximate, ...]] = Field(default=(), max_length=limits.CRITERIA + 1)
@@ -89,8 +103,13 @@ class ColumnCheck(Message):
     """Among the eligible patients."""
 
 
-class FeasibilitySummary(Tagged):
+class FeasibilitySummary(Released):
     """None is a count below a minimum, or one that rests on a column which does not fit."""
+
+    IN_WORDS = (
+        "counts of eligible patients and events; and for each column, whether it is there and fits, and "
+        "how much is missing"
+    )
 
     kind: Literal["feasibility"] = "feasibility"
     columns: Noisy[dict[Name, ColumnCheck]] = Field(max_length=limits.TERMS)
@@ -117,8 +136,10 @@ class Estimate(Message):
     se: float = Field(ge=1e-25, le=1e25)
 
 
-class Effects(Tagged):
+class Effects(Released):
     """Estimates of the study's targets."""
+
+    IN_WORDS = "the number of patients, and the estimated effects with their uncertainty"
 
     kind: Literal["effects"] = "effects"
     n: Noisy[Size]
@@ -139,7 +160,9 @@ class ArmRisks(Message):
     time_lost: Noisy[Estimate | None] = None
 
 
-class RiskSummary(Tagged):
+class RiskSummary(Released):
+    IN_WORDS = "for each group, its size, its risk at the study's times and the numbers still followed"
+
     kind: Literal["risk"] = "risk"
     n: Noisy[Annotated[int, Field(ge=1, le=10**12)]]
     arms: Noisy[tuple[ArmRisks | None, ...]] = Field(max_length=MOST_ARMS)
@@ -148,8 +171,10 @@ class RiskSummary(Tagged):
     omitted: Coded[dict[str, Omission]] = {}
 
 
-class Slopes(Tagged):
+class Slopes(Released):
     """A fitted model without its intercept. Terms that rest on too few patients are listed, and zero."""
+
+    IN_WORDS = "a fitted model's coefficients"
 
     kind: Literal["slopes"] = "slopes"
     slopes: Noisy[Numbers]
@@ -165,27 +190,35 @@ class LassoSlopes(Slopes):
     slopes: Annotated[Numbers, Rule(exact="which terms a lasso kept in its model (their slopes carry noise)")]
 
 
-class Distances(Tagged):
+class Distances(Released):
     """This site's half of the debiased squared distance between its model and each other site's."""
+
+    IN_WORDS = "how far this hospital's model is from each other's"
 
     kind: Literal["distances"] = "distances"
     halves: Noisy[dict[Name, Estimate]]
 
 
-class Headcount(Tagged):
+class Headcount(Released):
+    IN_WORDS = "the number of patients"
+
     kind: Literal["headcount"] = "headcount"
     n: Noisy[Size]
 
 
-class OutcomeModels(Tagged):
+class OutcomeModels(Released):
     """Coefficients, the constant first, among the treated and among the untreated."""
+
+    IN_WORDS = "a fitted model's coefficients for each group"
 
     kind: Literal["outcome_models"] = "outcome_models"
     coefficients: Noisy[tuple[Numbers, Numbers]]
 
 
-class TargetMeans(Tagged):
+class TargetMeans(Released):
     """Over the target's patients: the covariates, and the gradients of each site's outcome models."""
+
+    IN_WORDS = "the average of each covariate"
 
     kind: Literal["target_means"] = "target_means"
     means: Noisy[Numbers]
@@ -196,8 +229,10 @@ class TargetMeans(Tagged):
         return len(self.means) == terms and lengths <= {terms + 1}
 
 
-class TargetMoments(Tagged):
+class TargetMoments(Released):
     """The mean effect that each site's models predict, and the covariance of these and the means."""
+
+    IN_WORDS = "the effect that each hospital's model predicts, averaged over these patients"
 
     kind: Literal["target_moments"] = "target_moments"
     n: Noisy[Size]
@@ -205,8 +240,10 @@ class TargetMoments(Tagged):
     covariance: Noisy[Triangle]
 
 
-class TreatmentEffect(Tagged):
+class TreatmentEffect(Released):
     """What the site adds to the target's mean effect, and its derivative in the target's means."""
+
+    IN_WORDS = "the estimated effect of treatment, and how well the groups overlap"
 
     kind: Literal["treatment_effect"] = "treatment_effect"
     n: Noisy[Size]
@@ -218,7 +255,9 @@ class TreatmentEffect(Tagged):
     extreme_propensities: Noisy[Annotated[float, Field(ge=0, le=1)]]
 
 
-class LinearModel(Tagged):
+class LinearModel(Released):
+    IN_WORDS = "the number of patients, and a fitted model with its uncertainty"
+
     kind: Literal["linear_model"] = "linear_model"
     n: Noisy[Size]
     intercept: Noisy[Bounded]
@@ -229,16 +268,20 @@ class LinearModel(Tagged):
     omitted: Coded[dict[str, Omission]] = {}
 
 
-class Loadings(Tagged):
+class Loadings(Released):
     """The covariance of the covariates here, times each site's slopes."""
+
+    IN_WORDS = "how the covariates vary together, along each hospital's model"
 
     kind: Literal["loadings"] = "loadings"
     n: Noisy[Size]
     vectors: Noisy[dict[Name, Numbers]]
 
 
-class Population(Tagged):
+class Population(Released):
     """The same vectors, and the sampling covariance of their products with the slopes."""
+
+    IN_WORDS = "how the covariates vary together, along each hospital's model"
 
     kind: Literal["population"] = "population"
     n: Noisy[Size]
@@ -246,8 +289,10 @@ class Population(Tagged):
     covariance: Noisy[Triangle]
 
 
-class Corrections(Tagged):
+class Corrections(Released):
     """The lasso's bias along each of those vectors."""
+
+    IN_WORDS = "a correction to the fitted model"
 
     kind: Literal["corrections"] = "corrections"
     values: Noisy[dict[Name, Bounded]]

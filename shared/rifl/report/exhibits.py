@@ -1,7 +1,7 @@
 """What a report is made of. The page, the Word document and the downloads all lay out these same parts."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -31,10 +31,20 @@ class Exhibit:
 @dataclass(frozen=True)
 class Prose:
     paragraphs: Sequence[str]
-    kind: Literal["", "finding", "no finding", "caution", "note", "quiet", "methods"] = ""
+    kind: Literal["", "finding", "no finding", "caution", "alert", "note", "quiet", "methods"] = ""
 
     def __bool__(self) -> bool:
         return any(self.paragraphs)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Named values. Empty ones are left out."""
+
+    values: Mapping[str, str | None]
+
+    def __bool__(self) -> bool:
+        return any(self.values.values())
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,7 @@ class Section:
         return any(self.blocks)
 
 
-Block = Exhibit | Prose | Section
+Block = Exhibit | Facts | Prose | Section
 
 
 def numbered(blocks: Sequence[Block], prefix: str = "", counts: Counter[str] | None = None) -> list[Block]:

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from rifl.report import summary
-from rifl.report.exhibits import Exhibit, Prose, Section
+from rifl.report.exhibits import Exhibit, Facts, Prose, Section
 from rifl.report.paper import Paper
 from rifl.report.safe import printable
 from rifl.report.tables import Extra, Table
@@ -38,7 +38,7 @@ templates.filters["zip"] = zip
 templates.filters["svg"] = lambda drawing: Markup(drawing.to_svg())
 templates.tests |= {
     kind.__name__: lambda value, kind=kind: isinstance(value, kind)
-    for kind in (Exhibit, Prose, Section, Table)
+    for kind in (Exhibit, Facts, Prose, Section, Table)
 }
 
 

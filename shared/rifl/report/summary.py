@@ -90,7 +90,7 @@ def _tables_and_prose(parts: Iterable[Block]) -> Iterator[Block]:
     for block in parts:
         if isinstance(block, Section):
             yield from _tables_and_prose(block.blocks)
-        elif isinstance(block, Prose) or isinstance(block.content, Table):
+        elif isinstance(block, Prose) or (isinstance(block, Exhibit) and isinstance(block.content, Table)):
             yield block
 
 

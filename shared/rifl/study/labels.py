@@ -104,16 +104,15 @@ class Naming:
         own = " ".join(filter(None, [self.covariate(spline), f"{value:.15g}", self._unit(spline)]))
         return f"{own}, against {spline.origin:.15g}" if contrast else own
 
-    def criterion(self, criterion: Criterion) -> str:
+    def criterion(self, criterion: Criterion, verb: str = "was") -> str:
         """As in "Age (years) was at least 18"."""
         given = self.labels.get(criterion.column, _NONE)
         name = _with_unit(given.label or criterion.column, given.unit)
         if criterion.one_of:
-            return f"{name} was {either([given.levels.get(value, value) for value in criterion.one_of])}"
+            return f"{name} {verb} {either([given.levels.get(value, value) for value in criterion.one_of])}"
         ends = {"at least": criterion.min, "at most": criterion.max}
-        return (
-            f"{name} was {' and '.join(f'{words} {end:g}' for words, end in ends.items() if end is not None)}"
-        )
+        bounds = " and ".join(f"{words} {end:g}" for words, end in ends.items() if end is not None)
+        return f"{name} {verb} {bounds}"
 
     def term(self, term: Term, *, contrast: bool = True) -> str:
         """What its coefficient compares: "Aspirin, against none", or "Age, per 10 years"."""

@@ -2,12 +2,15 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from rifl.errors import InputError, RiflError
+from rifl.text import listing
 from rifl.wire import keys
 from rifl_agent.storage.site import Site, is_private
+from rifl_agent.sync import mail
 from rifl_agent.sync.connection import Connection
 
 
@@ -27,6 +30,9 @@ def examine(site: Site) -> Iterator[Finding]:
         "key": lambda site: f'"{site.identity.site}" holds {site.key().public[:16]}',
         "connection": _connection,
     }
+    with suppress(InputError):  # the first check reports it
+        if site.config.mail:
+            checks["mail"] = _mail
     return (_finding(name, partial(check, site)) for name, check in checks.items())
 
 
@@ -66,3 +72,13 @@ def _connection(site: Site) -> str:
         inbox = connection.poll(site.key())
         keys.follow(inbox.keys if inbox else (), site.identity.coordinator_keys[-1])
     return f"{connection.url} is the pinned coordinator, and accepts this site's signature and clock"
+
+
+def _mail(site: Site) -> str:
+    settings = site.config.mail
+    assert settings
+    if not (everyone := mail.recipients(site, settings)):
+        raise InputError("Nobody would get it. Give a steward an --email, or list addresses in `to`.")
+    with mail.connection(site, settings) as server:
+        server.noop()
+    return f"{settings.host} answers; news goes to {listing(sorted(everyone))}"

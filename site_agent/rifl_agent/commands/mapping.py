@@ -13,6 +13,7 @@ from rifl.report.safe import printable
 from rifl_agent.commands.options import Folder
 
 if TYPE_CHECKING:
+    from rifl.study.expectations import Expectation
     from rifl.study.study import Study
     from rifl_agent.data.mapping import Proposal
 
@@ -26,21 +27,10 @@ def map_columns(
     as_json: AsJson = False,
 ) -> None:
     """Read this site's table beside a study, and propose its `columns` and `codes`."""
-    from rifl.study.expectations import expectations
-    from rifl_agent.data.mapping import propose
-    from rifl_agent.storage.config import Config
-
     if write and as_json:
         raise InputError("--write asks questions, so it cannot print only JSON. Give one of the two.")
     asked, site = _study(study, folder)
-    if (source := Config.read(folder).datasets.get(asked.dataset)) is None:
-        raise InputError(f"site.toml has no [datasets.{asked.dataset}]. Add it, with a `path` or a `url`.")
-    expected = {
-        c: one for analysis in asked.analyses[::-1] for c, one in expectations(analysis, site).items()
-    }
-    expected = {column: expected[column] for column in asked.columns_at(site)}
-    titles = {column: label.label for column, label in asked.labels.items() if label.label}
-    proposals = propose(expected, titles, source, folder)
+    proposals = proposals_for(asked, site, folder)
     if as_json:
         return print_json(proposals)
     print_table(["Study", "Here", "Codes", "For you to decide"], map(_row, proposals))
@@ -55,9 +45,32 @@ def map_columns(
     accepted = [
         one for one in changes if typer.confirm(printable(f"{one.column}: {' '.join(_row(one)[1:3])}?"))
     ]
+    accept(accepted, asked.dataset, folder)
+    return say(f"Added {len(accepted)} of {len(changes)} to site.toml. `rifl-agent fit` checks the data.")
+
+
+def expected_columns(study: "Study", site: str) -> dict[str, "Expectation"]:
+    from rifl.study.expectations import expectations
+
+    expected = {
+        c: one for analysis in study.analyses[::-1] for c, one in expectations(analysis, site).items()
+    }
+    return {column: expected[column] for column in study.columns_at(site)}
+
+
+def proposals_for(study: "Study", site: str, folder: Path) -> list["Proposal"]:
+    from rifl_agent.data.mapping import propose
+    from rifl_agent.storage.config import Config
+
+    if (source := Config.read(folder).datasets.get(study.dataset)) is None:
+        raise InputError(f"site.toml has no [datasets.{study.dataset}]. Add it, with a `path` or a `url`.")
+    titles = {column: label.label for column, label in study.labels.items() if label.label}
+    return propose(expected_columns(study, site), titles, source, folder)
+
+
+def accept(proposals: Sequence["Proposal"], dataset: str, folder: Path) -> None:
     path = folder / "site.toml"
-    write_private(path, _with_proposals(read_text(path), asked.dataset, accepted).encode())
-    return say(f"Added {len(accepted)} of {len(changes)} to {path}. `rifl-agent fit` checks the data.")
+    write_private(path, _with_proposals(read_text(path), dataset, proposals).encode())
 
 
 def _study(reference: str, folder: Path) -> tuple["Study", str]:

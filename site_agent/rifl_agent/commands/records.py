@@ -82,7 +82,7 @@ def show_entry(
     if raw:
         typer.echo(entry.body, nl=False)
     else:
-        say((entry.envelope.payload if entry.body.startswith(b'{"payloadType"') else entry.body).decode())
+        say(entry.text)
 
 
 @ledger.command()

@@ -10,6 +10,9 @@ from rifl.disclosure.refusals import DATA_FAULTS
 from rifl.errors import InputError
 from rifl_agent.commands.options import FOLDER, Folder, Reference
 
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides, for the ledger.")]
+Reason = Annotated[str, typer.Option(help="Why, for the ledger. It does not leave the site.")]
+
 
 def fit(
     study: Annotated[Path, typer.Argument(help="A study file.")],
@@ -21,7 +24,7 @@ def fit(
 ) -> None:
     """Check data against a study, and show what would leave. Sends nothing."""
     from rifl.study.study import Study
-    from rifl_agent.commands import preview, screens
+    from rifl_agent.commands import briefing, preview, screens
 
     faults = []
     for name, drafts in preview.drafts(Study.from_file(study), files or [], folder, site, exact=exact):
@@ -29,23 +32,23 @@ def fit(
             print_json({"file": name} | preview.released(drafts))
         else:
             say(name)
-            screens.show_drafts(drafts, explain_faults=False)
-            screens.show_release(preview.released(drafts), exact=exact)
+            screens.show(briefing.of_drafts(drafts, explain_faults=False))
+            heading = "Without protection, for this screen only:" if exact else "What would leave:"
+            screens.show_json(heading, preview.released(drafts))
         faults += [draft.detail for draft in drafts if draft.reply.refusal in DATA_FAULTS]
     if faults:
         raise InputError("\n".join(dict.fromkeys(faults)))
 
 
 def show(study: Reference, folder: Folder = Path()) -> None:
-    """Show a request, the check of the data, and the answer that would leave now."""
+    """Show a request in plain words, the check of the data, and the answer that would leave now."""
     from rifl_agent.commands import screens
     from rifl_agent.release import approval, gate
     from rifl_agent.storage.site import Site
 
     with Site(folder) as site:
         request = approval.find_request(site, study, closed_too=True)
-        screens.show_request(request, site.identity.site, site.config.policy)
-        screens.show_preview(gate.preview(site, request), request, site.config.policy)
+        screens.show_study(site, request, gate.preview(site, request))
 
 
 def approve(
@@ -55,34 +58,35 @@ def approve(
     despite_hold: Annotated[
         bool, typer.Option("--despite-hold", help="With --yes, lift a hold too.")
     ] = False,
+    by: By = None,
+    reason: Reason = "",
 ) -> None:
     """Show a study as `show` does, and let it run on these data."""
     from rifl_agent.commands import screens
-    from rifl_agent.release import approval, gate
+    from rifl_agent.release import approval, deciding, gate
     from rifl_agent.storage.site import Site
 
     with Site(folder) as site:
         request = approval.find_request(site, study)
         seen = gate.preview(site, request)
-        screens.show_request(request, site.identity.site, site.config.policy)
-        screens.show_preview(seen, request, site.config.policy)
-        if all(draft.reply.refusal in {*DATA_FAULTS, "not_permitted"} for draft in seen.drafts):
-            raise InputError(f"{seen.drafts[0].detail} Mend that and approve again, or `rifl-agent decline`.")
+        screens.show_study(site, request, seen)
+        if cause := deciding.obstacle(seen):
+            raise InputError(f"{cause} Mend that and approve again, or `rifl-agent decline`.")
         if seen.tally.hold and yes and not despite_hold:
             raise InputError("The answer is held, for the reason above. To release it, add --despite-hold.")
         if not yes:
             typer.confirm("Release it in spite of the hold?" if seen.tally.hold else "Approve?", abort=True)
-        gate.approve(site, request, seen)
+        deciding.approve(site, request, seen, deciding.account(by), reason)
     say("Approved. `rifl-agent run` or `exchange` sends the answer, unless the data change first.")
 
 
-def decline(study: Reference, folder: Folder = Path()) -> None:
+def decline(study: Reference, folder: Folder = Path(), by: By = None, reason: Reason = "") -> None:
     """Refuse a study. Only the code not_approved leaves."""
-    from rifl_agent.release import approval
+    from rifl_agent.release import approval, deciding
     from rifl_agent.storage.site import Site
 
     with Site(folder) as site:
         request = approval.find_request(site, study)
-        approval.decide(site, request, approved=False)
+        deciding.decline(site, request, deciding.account(by), reason)
     when = "" if request.understood else ", once the agent is upgraded"
     say(f"Declined. `rifl-agent run` or `exchange` sends the refusal{when}.")

@@ -95,10 +95,6 @@ def preview(site: Site, request: Request) -> Preview:
     return _preview(site, request, _drafts(site, request))
 
 
-def approve(site: Site, request: Request, seen: Preview) -> None:
-    approval.decide(site, request, approved=True, data=seen.data, despite=seen.tally.hold)
-
-
 def enrolment(site: Site, secret: str) -> Entry:
     """The same invitation always gives the same enrolment, so a lost reply costs nothing."""
     with site.store.transaction():

@@ -29,6 +29,11 @@ class Entry:
     def envelope(self) -> Envelope:
         return Envelope.parse(self.body, f"Ledger entry {self.number}")
 
+    @property
+    def text(self) -> str:
+        """Out of its signed envelope, if it has one."""
+        return (self.envelope.payload if self.body.startswith(b'{"payloadType"') else self.body).decode()
+
 
 class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
@@ -55,6 +60,24 @@ class Ledger:
         """Those with an entry of any of these kinds."""
         query = "SELECT DISTINCT study FROM ledger WHERE kind = ?"
         return {study for kind in kinds for (study,) in self._database.execute(query, [kind])}
+
+    def studies_since(self, kind: str, start: datetime) -> set[str]:
+        query = "SELECT study FROM ledger WHERE kind = ? AND at >= ?"
+        return {
+            study for (study,) in self._database.execute(query, [kind, start.isoformat(timespec="seconds")])
+        }
+
+    def latest(self, most: int, *, before: int, kind: str = "", study: str = "") -> list[Entry]:
+        """The newest first."""
+        given = {"kind": kind, "study": study}
+        matches = "".join(f" AND {name} = :{name}" for name, value in given.items() if value)
+        query = f"SELECT * FROM ledger WHERE number < :before{matches} ORDER BY number DESC LIMIT :most"
+        return [
+            Entry(*row) for row in self._database.execute(query, given | {"before": before, "most": most})
+        ]
+
+    def kinds(self) -> list[str]:
+        return [kind for (kind,) in self._database.execute("SELECT DISTINCT kind FROM ledger ORDER BY kind")]
 
     def entry(self, number: int) -> Entry:
         row = self._database.execute("SELECT * FROM ledger WHERE number = ?", [number]).fetchone()

@@ -43,7 +43,21 @@ def _noise_in_place_of_members(database: sqlite3.Connection) -> None:
     )
 
 
-MIGRATIONS = (_first_schema, _noise_in_place_of_members)  # the format is how many have run
+def _stewards_and_mail(database: sqlite3.Connection) -> None:
+    _run(
+        database,
+        """
+        CREATE TABLE stewards (name TEXT PRIMARY KEY COLLATE NOCASE, email TEXT, password TEXT NOT NULL);
+        CREATE TABLE mail (news TEXT, recipient TEXT, at TEXT NOT NULL, PRIMARY KEY (news, recipient));
+        """,
+    )
+
+
+MIGRATIONS = (
+    _first_schema,
+    _noise_in_place_of_members,
+    _stewards_and_mail,
+)  # the format is how many have run
 
 
 def _run(database: sqlite3.Connection, script: str) -> None:

@@ -11,6 +11,7 @@ from rifl.schema import Message, Name, PublicKey
 from rifl.wire.documents import Envelope
 from rifl_agent.storage.ledger import Entry, Ledger
 from rifl_agent.storage.migrations import MIGRATIONS
+from rifl_agent.storage.stewards import Stewards
 
 
 class Identity(Message):
@@ -52,7 +53,7 @@ class Store:
                 self._migrate()
         except sqlite3.DatabaseError as error:
             raise self.explained(error) from None
-        self.ledger = Ledger(self._database)
+        self.ledger, self.stewards = Ledger(self._database), Stewards(self._database)
 
     def explained(self, error: sqlite3.DatabaseError) -> InputError:
         if isinstance(error, sqlite3.OperationalError):
@@ -134,3 +135,10 @@ class Store:
 
     def keep_memory(self, study: str, memory: RoundMemory) -> None:
         self._database.execute("REPLACE INTO memories VALUES (?, ?, ?)", [study, *memory])
+
+    def mailed(self, news: str) -> set[str]:
+        """Who has been told."""
+        return {to for (to,) in self._database.execute("SELECT recipient FROM mail WHERE news = ?", [news])}
+
+    def note_mailed(self, news: str, recipient: str) -> None:
+        self._database.execute("REPLACE INTO mail VALUES (?, ?, datetime())", [news, recipient])

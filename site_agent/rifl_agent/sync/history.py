@@ -24,15 +24,18 @@ class StudyAtSite:
     detail: str = ""
 
 
-def studies(site: Site) -> list[StudyAtSite]:
+def studies(site: Site, only: str | None = None) -> list[StudyAtSite]:
+    """All of them, the oldest first, or the one with this hash."""
     waiting = {request.study_hash: request for request in site.requests()}
     unsent = {entry.study for entry in site.store.outbox()}
     disputed, stored = site.ledger.studies(DISPUTED), site.ledger.studies(SiteCopy.KIND)
     names = {}
-    for entry in site.ledger.find(Task.KIND):
+    for entry in site.ledger.find(Task.KIND, only):
         header = Request.of(entry.envelope).header
         names[entry.study] = header.id, header.name
-    for study in sorted((stored | disputed) - names.keys()):  # those that ended while the site was away
+    for study in (
+        sorted((stored | disputed) - names.keys()) if only is None else ()
+    ):  # those that ended while the site was away
         entry, *_ = site.ledger.find(SiteCopy.KIND if study in stored else DISPUTED, study)
         if run := entry.envelope.unverified(SiteCopy).findings.run:
             names[study] = run.id, run.study.name
@@ -67,7 +70,7 @@ def _declined(answer: Answer) -> str:
 
 def result(site: Site, reference: str | None) -> SiteCopy:
     """The newest, or that of one study, with its signature checked again."""
-    for entry in reversed(site.ledger.find(SiteCopy.KIND)):
+    for entry in reversed(site.ledger.find(SiteCopy.KIND, reference if len(reference or "") == 64 else None)):
         copy = keys.verify(entry.envelope, SiteCopy, *site.identity.coordinator_keys)
         run = copy.findings.run
         if reference is None or (run and approval.refers_to(reference, run.id, run.hash)):
