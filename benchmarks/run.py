@@ -3,7 +3,17 @@
 import subprocess
 import sys
 
-NAMES = ("interfaces", "inference", "fits", "site_data", "protocols", "extended", "coordinator", "report")
+NAMES = (
+    "interfaces",
+    "inference",
+    "fits",
+    "site_data",
+    "protocols",
+    "survival",
+    "extended",
+    "coordinator",
+    "report",
+)
 
 if __name__ == "__main__":
     runs = [subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]) for name in sys.argv[1:] or NAMES]

@@ -1,13 +1,12 @@
 """The site decides what runs."""
 
-from rifl_agent.release import deciding
 import json
 
 import polars as pl
 import pytest
 
 from rifl.wire.outbound import Answer
-from rifl_agent.release import approval, gate
+from rifl_agent.release import approval, deciding, gate
 from rifl_agent.sync import history, serving
 from tests.harness import MODEL, STANDING_RULE, command, patients
 

@@ -27,7 +27,7 @@ def examine(site: Site) -> Iterator[Finding]:
         "folder": _folder,
         "data": _data,
         "ledger": lambda site: f"{site.verify_ledger()[0]} entries, unbroken",
-        "key": lambda site: f'"{site.identity.site}" holds {site.key().public[:16]}',
+        "key": _key,
         "connection": _connection,
     }
     with suppress(InputError):  # the first check reports it
@@ -57,6 +57,11 @@ def _folder(site: Site) -> str:
             raise InputError(f"Other users can open {path}. As its owner, run `chmod go= {path}`.")
     site.require_writable()
     return "only its owner can open it, and it can be written"
+
+
+def _key(site: Site) -> str:
+    site.noise_secret()
+    return f'"{site.identity.site}" holds {site.key().public[:16]}'
 
 
 def _data(site: Site) -> str:
