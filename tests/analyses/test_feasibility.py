@@ -68,6 +68,13 @@ def test_a_column_that_does_not_fit_stops_no_other(ask, table, verdicts):
     assert (found.n is None) == (len(verdicts) == 3)
 
 
+@pytest.mark.parametrize("patients", [0, 1])
+def test_a_criterion_that_is_coded_otherwise_shows_but_its_one_patient_does_not(ask, patients):
+    table = TABLE.with_columns(stroke=pl.Series(["Y"] * patients + ["ja"] * (400 - patients)))
+    found = ask(table, exact=False, include=[{"column": "stroke", "one_of": ["Y"]}])
+    assert (found.columns["stroke"].verdict, found.n) == ("codes", None)
+
+
 def test_a_verdict_is_the_same_in_every_cohort_and_small_ones_get_no_count(ask):
     table = spoilt("drug", "maybe")
     few, many = (

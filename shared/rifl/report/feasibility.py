@@ -23,7 +23,10 @@ COLUMNS_ACROSS = 7
 _VERDICTS: dict[Verdict, tuple[str, str]] = {
     "absent": ("absent", "no such column, or it is not mapped"),
     "unreadable": ("unreadable", "a cell is not a number or a date"),
-    "codes": ("codes", "it holds a value that the study does not list, or one in two spellings"),
+    "codes": (
+        "codes",
+        "it holds a value that the study does not list, or few of those that a criterion keeps",
+    ),
     "values": ("values", "too many lie outside the study's range, or some are impossible or implausible"),
 }
 ASSUMPTIONS: dict[RungName, str] = {
@@ -88,7 +91,7 @@ def _patients(result: FeasibilityResult) -> Table:
         {
             "Site": name,
             "Eligible": number(site.n),
-            "Complete": number(site.complete),
+            "Complete": number(site.complete and min(site.complete, site.n or 0)),
             "With an event": number(site.events),
             "Reference": number(site.compared[0] if site.compared else None),
             "Exposed": number(site.compared[1] if site.compared else None),

@@ -15,7 +15,8 @@ from rifl.study.variables import Use
 from rifl.tables.codes import Codebook
 from rifl.tables.request import Origin
 from rifl.tables.table import Table, TextColumn
-from rifl_agent.data.cohort import SiteData
+from rifl.text import listing
+from rifl_agent.data.cohort import Cohort, SiteData
 from rifl_agent.data.patients import identified_rows
 from rifl_agent.data.reading import read
 from rifl_agent.storage.source import Source
@@ -60,6 +61,18 @@ class Survey:
                 if kinds & {"category", "group"}:
                     verdict = "codes"
                 faults |= _new_faults(error, verdict, faults, self.data.physical)
+
+
+def unmatched(cohort: Cohort) -> Faults:
+    """Criteria whose values are rare in the whole table, or absent: the site may code them otherwise."""
+    if cohort.prepared.patient is not None:  # one patient could have many such rows
+        return {}
+    checks, least = cohort.checks, cohort.protection.minimums.patients
+    return {
+        column: ("codes", f"Few rows of {column} are {listing([*counts])}. Map its values under `codes`.")
+        for column, counts in checks.included.items()
+        if sum(counts.values()) < least <= checks.read / 2
+    }
 
 
 def _new_faults(

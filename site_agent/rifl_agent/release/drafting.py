@@ -33,7 +33,7 @@ from rifl_agent.data.checksums import row_hashes
 from rifl_agent.data.cohort import Cohort, SiteData, prepare
 from rifl_agent.data.patients import identified_rows
 from rifl_agent.data.reading import read
-from rifl_agent.data.survey import Survey
+from rifl_agent.data.survey import Survey, unmatched
 from rifl_agent.release import similar
 from rifl_agent.storage.config import Config
 from rifl_agent.storage.source import Source
@@ -162,6 +162,7 @@ class Drafter:
             lambda data: prepare(analysis, site, data, policy, secret, self.seed),
             expectations(analysis, site),
         )
+        faults = {**unmatched(cohort), **faults}
         verdicts = {column: verdict for column, (verdict, _) in faults.items()}
         draft.release = similar.release_of(analysis, site, cohort.question, survey.data)
         if verdicts:  # each tells of a fault, as a refusal would
