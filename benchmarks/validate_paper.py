@@ -1,7 +1,7 @@
 """Coverage of splines' points and of subgroups, and what a description tells of one patient.
 
 Simulated patients go through the sites' own code, with protection on. Fails if a row misses its bound.
-Usage: python -m benchmarks.validate_paper [REPLICATIONS]
+Usage: python -m benchmarks.validate_paper [coverage | presence] [REPLICATIONS]
 """
 
 import sys
@@ -109,7 +109,7 @@ def presence(columns, extreme, replications):
     return (there[:, None] > absent).mean()
 
 
-def main(replications):
+def coverage(replications):
     print("| Design | Replications | Covered |\n|---|---|---|")
     failed = False
     for design in (splines, subgroups):
@@ -125,14 +125,21 @@ def main(replications):
                     flush=True,
                 )
                 failed |= misses
-    print("\n| Columns described, of 150 patients | The patient | Presence (0.5 is a guess) |\n|---|---|---|")
-    for columns in (2, 8, 40):
-        for extreme in (False, True):
-            score = presence(columns, extreme, replications)
-            print(f"| {columns} | {'extreme' if extreme else 'typical'} | {score:.2f} |", flush=True)
-            failed |= score > MOST_AUC
-    return int(failed)
+    return failed
+
+
+def presences(replications):
+    print("\n| Columns described | A typical patient | An extreme one |\n|---|---|---|")
+    failed = False
+    for columns in (2, 5, 8, 16, 40):
+        scores = [presence(columns, extreme, replications) for extreme in (False, True)]
+        print(f"| {columns} | {scores[0]:.2f} | {scores[1]:.2f} |", flush=True)
+        failed |= max(scores) > MOST_AUC
+    return failed
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 200))
+    parts = {"coverage": coverage, "presence": presences}
+    count = next((int(word) for word in sys.argv[1:] if word.isdigit()), 300)
+    chosen = [part for name, part in parts.items() if name in sys.argv] or parts.values()
+    sys.exit(int(sum(part(count) for part in chosen)))

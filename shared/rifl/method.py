@@ -35,3 +35,6 @@ NOISE_SIZE_BLUR = 1.0  # the SD of the log of its variance, beside a sandwich
 GAUSSIAN_REACH, POISSON_REACH = 2.5, 2.0  # how many SDs from its mean an outcome might have been
 SPARSE_COVER, SPARSE_POWER = 45.0, 4  # its least variance, from that of a group with few events
 MOST_SPARSE_COVER = 5.0
+
+# Rows of a Table 1 past which its noise grows: benchmarks/validate_paper.py presence.
+COUNTS_TOGETHER, MOMENTS_TOGETHER = 8, 3

@@ -54,7 +54,7 @@ def test_a_round_cannot_be_answered_twice(site):
 
 def test_a_store_from_a_newer_release_is_left_alone(site):
     edit(site, "PRAGMA user_version = 99")
-    with pytest.raises(InputError, match="format 99 and this agent reads 2"):
+    with pytest.raises(InputError, match="format 99 and this agent reads 3"):
         Site(site.folder)
 
 

@@ -137,7 +137,7 @@ def test_a_result_that_leaves_out_a_receipted_answer_is_kept_as_proof_and_not_ac
     ("novelty", "needs"),
     [
         (lambda plan: plan.update(requires=["splines"]), "It needs a newer agent, for splines."),
-        (lambda plan: plan["study"]["model"].update(missing="impute"), "It needs a newer agent."),
+        (lambda plan: plan["study"]["model"].update(novelty="unheard of"), "It needs a newer agent."),
     ],
 )
 def test_a_study_that_is_half_understood_waits_for_an_upgrade_and_stops_no_other(site, novelty, needs):

@@ -11,10 +11,10 @@ from rifl.disclosure.minimums import Minimums
 from rifl.disclosure.noise import COUNT_SD, Noise
 from rifl.disclosure.protection import Protection
 from rifl.disclosure.summaries import Baseline, Flow
+from rifl.method import COUNTS_TOGETHER, MOMENTS_TOGETHER
 from rifl.study.covariates.covariate import Covariate
 
 HEAVY_LOSS = 0.2  # of eligible patients
-ROWS_TOGETHER = 8  # one patient moves every row of a table, so a longer one gets more noise in each
 MOMENT_NOISE = 1.5  # times the largest influence, so that each of the two layers is as large as that
 
 
@@ -65,7 +65,7 @@ def shares_of(total: int, counts: Column, noise: Noise, rows: int = 1) -> list[i
     """They add up to the released `total`, or each column would be one more look at the true one."""
     if (levels := len(counts)) == 1:
         return [total]
-    errors = noise.normals(levels) * COUNT_SD * _widening(rows) * np.sqrt(levels / (levels - 1))
+    errors = noise.normals(levels) * count_sd(rows) * np.sqrt(levels / (levels - 1))
     noisy = counts + errors - errors.mean() + (total - counts.sum()) / levels
     return [int(count) for count in np.diff(np.cumsum(noisy).round(), prepend=0)]
 
@@ -75,14 +75,15 @@ def moments(values: Floats, span: tuple[float, float], noise: Noise, rows: int =
     n, mean = len(values), values.mean()
     deviations = values - mean
     farthest = max(span[1] - mean, mean - span[0])
-    on_mean, on_variance = noise.normals(2) * MOMENT_NOISE * _widening(rows) * farthest / n
+    on_mean, on_variance = noise.normals(2) * MOMENT_NOISE * _widening(rows / MOMENTS_TOGETHER) * farthest / n
     return float(mean + on_mean), float(deviations @ deviations / (n - 1) + on_variance * farthest)
 
 
 def count_sd(rows: int) -> float:
     """Of a count in a table of so many rows."""
-    return COUNT_SD * _widening(rows)
+    return COUNT_SD * _widening(rows / COUNTS_TOGETHER)
 
 
-def _widening(rows: int) -> float:
-    return math.sqrt(max(rows / ROWS_TOGETHER, 1))
+def _widening(length: float) -> float:
+    """One patient moves every row of a table, so a long one gets more noise in each."""
+    return math.sqrt(max(length, 1))
