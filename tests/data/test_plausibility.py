@@ -95,6 +95,11 @@ def test_a_doubt_is_accepted_column_by_column(write):
     assert len(cohort_of(LINEAR, path, missing=[999]).sample.y) == N - 1
 
 
+def test_codes_show_in_pairs_and_through_a_change_of_unit(write):
+    path = write(spoilt("cost", [3, 4], [-1, -9]))
+    assert "line 5, column cost: -0.5 is far" in refusal(LINEAR, path, multiply={"cost": 0.5})
+
+
 def test_totals_are_found_among_other_statistics(write):
     rows = [("SD", AGE.std(), COST.std()), ("Summe", AGE.sum(), COST.sum()), ("Max", AGE.max(), COST.max())]
     assert "line 63 holds the totals" in refusal(LINEAR, write(with_rows(*rows)))

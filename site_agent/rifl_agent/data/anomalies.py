@@ -36,9 +36,7 @@ def looks_like_a_code(value: float) -> bool:
 
 
 def far_values(
-    ordered: Floats,
-    is_code: Callable[[float], bool] = looks_like_a_code,
-    caution: float = 1,
+    ordered: Floats, is_code: Callable[[float], bool] = looks_like_a_code, caution: float = 1
 ) -> list[Far]:
     """The highest and the lowest values of a sorted column, where a gap parts them from the rest.
 
@@ -77,13 +75,14 @@ def _far_above(ordered: Floats, sign: int, is_code: Callable[[float], bool], cau
         # Far values that differ may be a kind of patient, so their number is no further evidence.
         beyond = n - first if nearest == ordered[-1] else 1
         chance = _chance_of_gap(rest, nearest, beyond) if varied else 1
-        far = chance < CHANCE
+        far = chance < CHANCE or (not varied and _distinct(sample) > 2 and gap > 200 * width > 0)
         if code:
             step = np.abs(edge - sample[sample != edge][-1:]).sum() or 1  # from the value before
             wide = gap > caution * width * (0.5 if varied else 1) and gap > 3 * step
             unlikely = chance < CHANCE_OF_A_CODE if varied else n - first > 2 or gap > 10 * width
             far = wide and (unlikely or abs(nearest) > 900)
-            far = far or (nearest < 0 <= edge and gap > 1.5 * step)  # the only negative value
+            if nearest < 0 <= edge and gap > 1.5 * step:  # and no negative value but a few codes
+                far = far or (sign < 0 and all(map(is_code, np.unique(ordered[first:])[:4])))
         if far:
             fence = nearest if code else edge + 2 * sign * caution * width
             return Far(nearest, fence, (min(edge, rest[0]), max(edge, rest[0])), code)
@@ -91,7 +90,7 @@ def _far_above(ordered: Floats, sign: int, is_code: Callable[[float], bool], cau
 
 
 def _after_gaps(ordered: Floats, sign: int, start: float) -> list[int]:
-    """Where a wide gap in the outer half may end, found in a few strides; and where the last value begins."""
+    """Where a wide gap in the outer half may end; where the last value begins; and the first negative."""
     found, at = [], len(ordered) // 2
     for _ in range(64):
         at = _first_beyond(ordered, ordered[at] + (ordered[at] - start) / 2, sign)
@@ -99,7 +98,9 @@ def _after_gaps(ordered: Floats, sign: int, start: float) -> list[int]:
             break
         found.append(at)
     last = _first_beyond(ordered, np.nextafter(ordered[-1], -sign * np.inf), sign)
-    return [*dict.fromkeys([*found, last])] if last >= FEW_VALUES else []
+    if sign < 0 and FEW_VALUES <= (negative := _first_beyond(ordered, 0, sign)) < len(ordered):
+        found.append(negative)
+    return sorted({*found, last}) if last >= FEW_VALUES else []
 
 
 def _near_zero(ordered: Floats, caution: float) -> Far | None:

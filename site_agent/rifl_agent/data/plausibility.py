@@ -46,7 +46,11 @@ class Plausibility:
 
         def findings(column: str) -> tuple[anomalies.Scales | None, list[anomalies.Far]]:
             ordered, caution = _ordered(table.numbers[column]), self._caution(column)
-            return anomalies.two_scales(ordered, caution), anomalies.far_values(ordered, caution=caution)
+            factor = table.codebook.factor(column)
+            far = anomalies.far_values(
+                ordered, lambda value: anomalies.looks_like_a_code(value / factor), caution
+            )
+            return anomalies.two_scales(ordered, caution), far
 
         new = [column for column in columns if self._key(column) not in table.memo]
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
