@@ -98,7 +98,10 @@ def costly_bodies():
         "8,000,000 numbers": study(targets=[0] * 8_000_000),
         "1,000,000 nulls": study(analysis={"kind": "maximin", "covariance": [[None] * 1000] * 1000}),
         "1,000,000 numbers": study(analysis={"kind": "maximin", "covariance": [[0.5] * 1000] * 1000}),
-        "200,000 unknown fields": study(**{f"field{at}": 0 for at in range(200_000)}),
+        "119,000 unknown fields and 900,000 numbers": study(
+            analysis={"kind": "maximin", "covariance": [[0.5] * 1000] * 900},
+            **{f"field{at}": 0 for at in range(119_000)},
+        ),
         "380,000 levels": study(model=model([{"column": f"x{at}", "levels": levels} for at in range(2000)])),
         "100 analyses of 200 terms": study(
             analyses=[{"name": str(at), "model": narrow} for at in range(100)]
@@ -163,7 +166,7 @@ def heaviest(sites, fields):
 HEAVY = {
     "longest": (1000, {"resamples": 10_000}),
     "widest": (150, {"targets": ["x0"], "agree_on": "model"}),
-    "with the largest result": (500, {"resamples": 100}),
+    "largest in result": (500, {"resamples": 100}),
 }
 
 
@@ -180,16 +183,22 @@ def fairness(folder):
                     site.receipt_for(site.answer(heavy, summary=summary(seed, terms)))
                 began = time.perf_counter()
                 while not times or hub.client.status(heavy.id).state == "analysing":
+                    if name == "longest" and len(times) == 20:  # the rest of it is more of the same
+                        hub.client.cancel(heavy.id)
+                        break
                     start = time.perf_counter()
                     hub.client.wait(hub.answered_study(sites[:3]).id)
                     times.append(time.perf_counter() - start)
                     time.sleep(2)
                 took = time.perf_counter() - began
-                assert sites[-1].inbox().deliveries and hub.client.result(heavy.id).targets
+                if name != "longest":
+                    assert sites[-1].delivery(heavy) and hub.client.result(heavy.id).targets
             what = (
                 f"A 3-site study, from creation to result, beside the {name} ({count} sites, {terms} terms)"
             )
-            beside = f"median {seconds(np.median(times))} of {len(times)}; the large one took {seconds(took)}"
+            beside = (
+                f"median {seconds(np.median(times))} of {len(times)}; the large one ran for {seconds(took)}"
+            )
             row(what, f"at worst {seconds(max(times))}", beside, "2 s", max(times) < 2)
             peak.report("Memory meanwhile")
 

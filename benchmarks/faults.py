@@ -95,6 +95,8 @@ class Relay(BaseHTTPRequestHandler):
             proxy.dropped += 1
             raise ConnectionError
         self.send_response_only(reply.status_code)
+        reply.headers.pop("transfer-encoding", None)
+        reply.headers["content-length"] = str(len(reply.content))
         for header in reply.headers.items():
             self.send_header(*header)
         self.end_headers()

@@ -6,7 +6,7 @@ from rifl import limits
 from rifl.errors import InputError
 
 # A study of 10,000 covariates, or with a covariance of 1,000 terms, is within each.
-_MOST = {"values": (b",", 1_100_000), "fields": (b":", 210_000), "lists and tables": (b"[{", 100_000)}
+_MOST = {"values": (b",", 1_100_000), "fields": (b":", 120_000), "lists and tables": (b"[{", 100_000)}
 _MOST_TEXTS = 400_000
 
 _IGNORED = bytes(set(range(256)) - set(b'"[]{},:'))

@@ -263,7 +263,8 @@ class Client:
                 return self._send(method, path, body, **options)
             except UnreachableError:
                 time.sleep(pause)
-        return self._http.request(method, path, body.to_bytes() if body else b"", **options)
+        content = body.model_dump_json(by_alias=True, exclude_defaults=True).encode() if body else b""
+        return self._http.request(method, path, content, **options)
 
 
 def _given(**query: object) -> dict[str, object]:
