@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
-from rifl.cli.remote_study import ProfileOption, connect
+from rifl.cli.remote_study import ProfileOption, connect, delay_printer
 from rifl.cli.terminal import AsJson, Report, print_json, show_result
 
 
@@ -29,4 +29,5 @@ def feasibility(
         echo(
             f"Waiting for the sites. If you stop, `rifl study result {created.id}` shows it later.", err=True
         )
-        return show_result(client.wait(created.id), as_json=as_json, report=report)
+        result = client.wait(created.id, watch=delay_printer())
+    return show_result(result, as_json=as_json, report=report)

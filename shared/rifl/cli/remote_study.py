@@ -170,7 +170,7 @@ def wait_for_result(
 ) -> None:
     """Wait for the result, and show it."""
     with connect(profile) as client:
-        _show(client.wait(id, label=label, timeout=timeout, watch=_delay_printer()), as_json, csv, report)
+        _show(client.wait(id, label=label, timeout=timeout, watch=delay_printer()), as_json, csv, report)
 
 
 @study.command()
@@ -249,7 +249,7 @@ def _size(text: str) -> tuple[str, int]:
 def _follow(client: "Client", created: "StudyStatus", wait: bool, as_json: bool) -> None:
     if wait:
         echo(f"Waiting for study {created.id}.", err=True)
-        _show(client.wait(created.id, watch=_delay_printer()), as_json)
+        _show(client.wait(created.id, watch=delay_printer()), as_json)
     else:
         _show_status(created, as_json)
 
@@ -299,7 +299,7 @@ def _remark(site: "SiteProgress") -> str:
     return "" if "waiting" in site.rounds else site.delay_in_words
 
 
-def _delay_printer() -> Callable[["StudyStatus"], None]:
+def delay_printer() -> Callable[["StudyStatus"], None]:
     """Says what holds a study up, each time that changes."""
     said = ""
 
