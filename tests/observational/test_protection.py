@@ -63,6 +63,13 @@ def test_every_field_of_a_step_is_part_of_the_question():
     assert np.diff(np.sort(found)).min() > 1e-4
 
 
+def test_the_assumption_that_raises_a_variance_is_part_of_the_question():
+    """Two answers with the same noise at two scales could be solved for the exact estimate."""
+    asked, table = imputed("lab"), hospital(3)
+    first, second = (reply(asked, table, {"agree_on": on}).summary for on in ("target", "model"))
+    assert first.information != second.information
+
+
 def test_other_limits_get_the_same_numbers():
     table = hospital(4)
     met, failed = (reply(weighted(limits={"effective_size": size}), table) for size in (10, 1000))

@@ -20,7 +20,6 @@ from rifl.disclosure.rules import Coded, Noisy
 from rifl.disclosure.summaries import Approximate, EffectiveSize
 from rifl.errors import FitError
 from rifl.schema import Bounded, Message, Name
-from rifl.study.model import Model
 from rifl.study.steps import Limits
 
 Limit = Literal["standardised_difference", "effective_size", "equipoise"]
@@ -77,9 +76,8 @@ class ExactWeighting(NamedTuple):
     preference_move: float
 
 
-def missing_count(count: int, identity: str, model: Model, protection: Protection) -> int:
+def missing_count(count: int, identity: str, columns: int, protection: Protection) -> int:
     """One patient may lack all of the columns, so the noise grows with their number."""
-    columns = len({covariate.column for covariate in model.variables.values()})
     return protection.noise.about("imputed", identity).count(count, count_sd(columns) / COUNT_SD)
 
 
@@ -93,13 +91,12 @@ def has_balance(
     values: Floats, treated: Bools, patient: Ints | None, identity: object, protection: Protection
 ) -> bool:
     """Whether enough patients differ within their arm to give a term's observed values a spread."""
-    squares = np.empty(len(values))
-    for arm in (treated, ~treated):
-        if not arm.any():
-            return False
-        squares[arm] = squared_deviations(values[arm])
+    arms = np.flatnonzero(~treated), np.flatnonzero(treated)
+    if not all(map(len, arms)):
+        return False
+    squares = np.concatenate([squared_deviations(values.take(rows)) for rows in arms])
     if patient is not None:
-        squares = np.asarray(np.bincount(patient, squares), float)
+        squares = np.asarray(np.bincount(patient[np.concatenate(arms)], squares), float)
     fewest, noise = protection.minimums.term_support, protection.noise.about("balance", identity)
     return (
         int(np.count_nonzero(squares)) >= fewest if noise.exact else not rests_on_few(squares, fewest, noise)

@@ -61,6 +61,8 @@ def noise_keys(
     ]
     if model.steps:
         question.append(_steps(model, of))
+    if model.imputation:  # which decides whether the covariance is raised for a Wald test
+        question.append(analysis.agree_on == "target")
     if not analysis.options.TAKES_TARGETS:
         question += [analysis.options.definition, analysis.arm and of[analysis.arm.label]]
     if analysis.kind == "description":  # it counts each patient under the first criterion that they fail

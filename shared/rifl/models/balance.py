@@ -5,6 +5,7 @@ variances before weighting (Austin and Stuart, Stat Med 34, 2015). The preferenc
 score that a patient would have if half of all were treated (Walker et al., Comp Eff Res 3, 2013).
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -26,22 +27,28 @@ def balance(x: Floats, columns: Bools, scores: PropensityScores) -> Balance:
     """Of these columns of x, each of which varies within an arm."""
     arm, every = scores.treated.astype(np.intp), list(blocks(len(x)))
     shares = np.array([w / np.bincount(arm, w)[arm] for w in (scores.base, scores.weights)])
-    centre, members = centre_of(x)[columns], np.arange(2)[:, None]
+    centre, members = centre_of(x)[columns, None], np.arange(2)[:, None]
+
+    def centred(rows: slice) -> Floats:
+        return np.asarray(x[rows].T[columns] - centre)
 
     def by_arm(rows: slice) -> Floats:
-        """(2, 2, rows): the shares, before and after, of each arm."""
-        return np.asarray(shares[:, None, rows] * (arm[rows] == members))
+        """(2, rows, 2): each row's share, before and after, of each arm."""
+        return np.asarray((shares[:, None, rows] * (arm[rows] == members)).mT)
 
-    means = centre + sum(by_arm(rows) @ (x[rows, columns] - centre) for rows in every)
-    variances = sum(by_arm(rows)[0] @ (x[rows, columns] - means[0, arm[rows]]) ** 2 for rows in every)
-    spread = np.sqrt((variances / (1 - np.bincount(arm, shares[0] ** 2))[:, None]).mean(axis=0))
-    differences = (means[:, 1] - means[:, 0]) / spread
-    moves = np.empty_like(shares)
+    means, squares = np.zeros((2, len(centre), 2)), np.zeros((len(centre), 2))  # by stage, term and arm
     for rows in every:
-        for stage in range(2):
-            z = np.abs(x[rows, columns] - means[stage, arm[rows]]) / spread
-            through_spread = shares[0, rows, None] * np.abs(differences[stage]) * z**2 / 4
-            moves[stage, rows] = lengths((shares[stage, rows, None] * z + through_spread).T)
+        terms, weights = centred(rows), by_arm(rows)
+        means += terms @ weights
+        squares += terms**2 @ weights[0]
+    variances = ((squares - means[0] ** 2) / (1 - np.bincount(arm, shares[0] ** 2))).mean(axis=1)
+    differences = (means[..., 1] - means[..., 0]) / np.sqrt(variances)
+    moves = np.empty_like(shares)
+    for rows, stage in product(every, range(2)):
+        z2 = np.square(centred(rows) - means[stage].take(arm[rows], axis=1)) / variances[:, None]
+        through_mean = shares[stage, rows] * np.sqrt(z2.sum(axis=0))
+        through_spread = shares[0, rows] * np.sqrt(differences[stage] ** 2 @ z2**2) / 4
+        moves[stage, rows] = through_mean + through_spread
     return Balance(differences, moves)
 
 

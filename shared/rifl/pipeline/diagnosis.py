@@ -89,7 +89,7 @@ class Diagnosis:
         terms = zip(self.model.propensity_model.terms, self._terms, weighted.confounders.T, strict=True)
         for term, (_, identity), values in terms:
             keys = (self.model.propensity.treatment, *(CONFOUNDER + label for label in term.labels))
-            rows = first.observed(*keys)
+            rows = first.observed(*keys) if first.donations else slice(None)
             known = values[rows], weighted.scores.treated[rows], None if codes is None else codes[rows]
             shown.append(has_balance(*known, identity, self.protection))
         return np.array(shown)

@@ -71,10 +71,11 @@ def sources(prepared: Prepared, order: slice | Bools | Ints) -> list[Source]:
 def missing_counts(prepared: Prepared, protection: Protection) -> dict[str, int]:
     """By column: the patients who lack a value, as that may leave."""
     kept, patient, counts = prepared.rows.kept, prepared.patient, {}
-    for source in sources(prepared, kept):
+    every = sources(prepared, kept)
+    for source in sorted(every, key=lambda source: source.column):
         lacking = np.flatnonzero(kept)[~source.observed]
         count = len(lacking if patient is None else np.unique(patient[lacking]))
-        counts[source.column] = missing_count(count, source.identity, prepared.model, protection)
+        counts[source.column] = missing_count(count, source.identity, len(every), protection)
     return counts
 
 

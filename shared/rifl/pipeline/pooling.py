@@ -122,7 +122,7 @@ class Pool:
         moves = np.divide(largest, total, out=np.ones(len(total)), where=total > 0)
         shares = protect_missing_information(pooled.missing_information, moves, self.protection.own_noise)
         return steps.model_copy(
-            update={"missing_information": dict(zip(targets, shares.tolist(), strict=True))}
+            update={"missing_information": dict(sorted(zip(targets, shares.tolist(), strict=True)))}
         )
 
     def influence(self, each: list[Influence]) -> Influence:

@@ -16,7 +16,7 @@ from rifl.study.covariates.covariate import Covariate, Factor, Term
 from rifl.study.covariates.number import Number
 from rifl.study.outcomes import NoOutcome, Timed
 from rifl.study.parts import Part, require_distinct, require_known
-from rifl.study.steps import LOGISTIC_TERMS, Imputation, Missing, Propensity
+from rifl.study.steps import LOGISTIC_TERMS, MOST_DRAWS, Imputation, Missing, Propensity
 from rifl.study.variables import Transformed, Use
 
 
@@ -264,6 +264,10 @@ class Model(Part):
             raise ValueError(
                 f"missing: imputation takes up to {limits.STEP_TERMS:,} terms in all and this has {terms:,}; "
                 "list fewer covariates"
+            )
+        if self.imputation.imputations * self.imputation.sweeps * terms > MOST_DRAWS:
+            raise ValueError(
+                f"missing: imputations times sweeps times terms is over {MOST_DRAWS:,}; lower one"
             )
         return self
 

@@ -10,6 +10,7 @@ from rifl.study.covariates import AnyCovariate
 from rifl.study.parts import Part
 
 STEP_KINDS = ("regression", "risk")  # the kinds of analysis that take them
+MOST_DRAWS = 200_000  # imputations times sweeps times terms
 LOGISTIC_TERMS = 100  # a propensity model may turn to the lasso above this
 
 
