@@ -8,14 +8,17 @@ many sites once, and draws consortia from them. The error of a coverage is that 
 import argparse
 import sys
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
 
-from rifl.analyses.regression.combination import combine
+from rifl.analyses.table import kind_of
 from rifl.inference.inputs import Outputs
 from rifl.simulation.in_memory import answer_in_memory
+from rifl.simulation.observational import ObservationalDesign
 from rifl.simulation.planning import PlannedConsortium
+from rifl.study.study import Study
 
 BATCHES, CONSORTIA, FAR = 10, 60, 2.5
 ADJUSTERS = (0.5, -0.4, 0.3, 0.2)
@@ -71,6 +74,36 @@ def lasso():
         yield planned(f"overlap, {name} terms confound", adjusters, weights="overlap", sites=9, patients=size)
 
 
+class RiskDesign(ObservationalDesign):
+    """The same patients, and the difference in their risks by the end of follow-up."""
+
+    @cached_property
+    def study(self):
+        fields = super().study.model_dump(exclude_unset=True, exclude={"targets"})
+        return Study.parse(fields | {"analysis": {"kind": "risk", "times": [1]}, "arm": "x1"}, "The study")
+
+    @cached_property
+    def truth(self):
+        eta, weights = self.target.patients()
+        risks = [
+            np.average(-np.expm1(-np.exp(eta + effect)), weights=weights) for effect in (0, self.slopes[0])
+        ]
+        return risks[1] - risks[0]
+
+
+def risks():
+    for kind, confounding, missing in (
+        ("overlap", 2, 0),
+        ("ate", 0.8, 0),
+        ("ate", 2, 0),
+        ("overlap", 0.8, 0.3),
+    ):
+        label = f"risk difference; {kind}, {'poor' if confounding > 1 else 'fair'} overlap"
+        label += ", 30% of two confounders imputed" if missing else ""
+        design = planned(label, family="cox", weights=kind, confounding=confounding, missing=missing, **SMALL)
+        yield RiskDesign(**vars(design))
+
+
 def held_out():
     """Designs that chose no constant."""
     other = {"sites": 21, "patients": "80-400", "effect": -0.7, "adjusters": (0.3, 0.6, -0.2, 0.2, 0.1, 0.4)}
@@ -94,7 +127,7 @@ def held_out():
     )
 
 
-TABLES = {table.__name__: table for table in (gaps, weights, both, lasso, held_out)}
+TABLES = {table.__name__: table for table in (gaps, weights, both, lasso, risks, held_out)}
 
 
 def answers(design, count, shifts, rng):
@@ -105,19 +138,26 @@ def answers(design, count, shifts, rng):
     return [reply for reply in replies if reply.summary]
 
 
+def estimate(summary, truth):
+    """A site's error, variance and pooling weight."""
+    if summary.kind == "risk":
+        found = summary.estimates["x1=1: risk"]
+        return found.value - truth, found.se**2, summary.n
+    return summary.coef[0] - truth, summary.cov[0][0], *summary.information.values()
+
+
 def batch(design, count, others, rng):
-    """Its coverages and mean length, and each agreeing site's error, variance and pooling weight."""
+    """Its coverages and mean length, and each agreeing site's estimate."""
     agreeing, roster = len(design.sizes) - len(design.shifts), [f"{at:02}" for at in range(len(design.sizes))]
+    (analysis,) = design.study.analyses
+    combine = kind_of(analysis.kind).combine
     bank, found = answers(design, count, (), rng), []
     for _ in range(CONSORTIA):
         chosen = [bank[at] for at in rng.choice(len(bank), agreeing, replace=False)]
         replies = dict(zip(roster, chosen + others, strict=False))
-        (target,) = combine(design.study.analyses[0], roster, [replies], 0, OUTPUTS).targets
-        ends = target.interval
+        ends = combine(analysis, roster, [replies], 0, OUTPUTS).targets[0].interval
         found.append((bool(ends) and design.truth in ends, ends.upper - ends.lower if ends else np.nan))
-    sites = [
-        (r.summary.coef[0] - design.truth, r.summary.cov[0][0], *r.summary.information.values()) for r in bank
-    ]
+    sites = [estimate(reply.summary, design.truth) for reply in bank]
     covered, lengths = np.array(found).T
     return covered.mean(), np.nanmean(lengths), np.array(sites)
 

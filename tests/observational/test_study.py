@@ -1,5 +1,9 @@
-import pytest
+import json
 
+import pytest
+from typer.testing import CliRunner
+
+from rifl.cli.main import app
 from rifl.errors import InputError
 from rifl.study.features import FEATURES, required
 from rifl.study.study import Study
@@ -26,6 +30,10 @@ AUXILIARY = {"auxiliary": [{"column": "earlier", "knots": [-1, 0, 1]}]}
                 )
             },
             "up to 1,000 terms",
+        ),
+        (
+            {"model": imputed(*(f"x{j}" for j in range(41)), missing={"imputations": 100, "sweeps": 50})},
+            "lower one",
         ),
         ({"model": model("age", propensity=propensity())}, "list 'drug' in the model's `covariates`"),
         ({"model": model(STAGE, propensity=propensity("age") | {"treatment": "stage"})}, "two `levels`"),
@@ -81,3 +89,35 @@ def test_analyses_and_subgroups_inherit_the_steps_or_drop_them():
     assert [draft.reply.refusal for draft in found] == [None] * 8
     assert [bool(draft.reply.steps) for draft in found] == [True, False, False] + [True] * 5
     assert "stage=1" in found[3].reply.steps.balance and "stage=1" not in found[5].reply.steps.balance
+
+
+def test_a_long_imputation_shows_its_progress(monkeypatch, caplog):
+    monkeypatch.setattr("rifl_agent.data.cohort.LOG_SECONDS", 0)
+    with caplog.at_level("INFO"):
+        reply(imputed(), hospital(3))
+    assert caplog.messages[-1] == "Imputing: 4 of 5 done."
+
+
+def simulate(*options):
+    quick = ["--sites", "3", "--agreeing", "3", "--replications", "2", "--workers", "1", "--json"]
+    return CliRunner().invoke(app, ["simulate", *quick, *options])
+
+
+def test_a_consortium_with_confounding_and_gaps_can_be_planned():
+    options = "--weights", "ate", "--missing", "0.3", "--patients", "2000"
+    imputing, dropping = (json.loads(simulate(*options, *more).stdout) for more in ([], ["--complete-cases"]))
+    assert [found["cells"][0]["methods"][0]["coverage"] for found in (imputing, dropping)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--complete-cases"], "--missing 0.2"),
+        (["--missing", "0.2", "--terms", "1"], "need adjusters"),
+        (["--weights", "ate", "--scatter", "0.1"], "no scatter"),
+        (["--weights", "ate", "--analysis", "tate"], "leave out --"),
+    ],
+)
+def test_a_plan_that_cannot_be_simulated_says_why(options, words):
+    done = simulate(*options)
+    assert done.exit_code and words in done.output + str(done.exception)

@@ -35,11 +35,13 @@ def protocol(seed: int) -> Study:
         {"column": "lactate", "transform": "log"},
         {"column": "creatinine", "transform": "log"},
     ]
+    missing = {"imputations": 10, "sweeps": 5}
+    beside_death = missing | {"auxiliary": [{"column": "died"}]}  # which predicts who had a blood test
     model = {
         "family": "risk_ratio",
         "outcome": {"column": "died"},
         "covariates": [{"column": "antibiotic", "levels": ["narrow", "broad"]}],
-        "missing": {"imputations": 10, "sweeps": 5},
+        "missing": missing,
         "propensity": {
             "treatment": "antibiotic",
             "weights": "overlap",
@@ -51,7 +53,11 @@ def protocol(seed: int) -> Study:
         {"name": _PRIMARY, "role": "primary"},
         {"name": _UNADJUSTED, "role": "sensitivity", "model": {"missing": "drop", "propensity": False}},
         *(
-            {"name": name, "role": "negative_control", "model": {"outcome": {"column": column}}}
+            {
+                "name": name,
+                "role": "negative_control",
+                "model": {"outcome": {"column": column}, "missing": beside_death},
+            }
             for column, name in _NAMES.items()
         ),
     ]

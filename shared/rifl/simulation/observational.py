@@ -1,9 +1,9 @@
 """Consortia whose treatment was not randomised, or whose records have gaps."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -23,6 +23,23 @@ from rifl.study.study import Study
 INCOMPLETE = 2  # adjusters have gaps
 DEPENDENCE = 1.5  # the log odds ratio of a gap, for a bad outcome
 _QUANTILES = ndtri((np.arange(200_000) + 0.5) / 200_000)  # a whole population's severity
+
+
+class TargetPopulation(NamedTuple):
+    """The patients for whom weights estimate the effect."""
+
+    population: SimulatedPopulation
+    effect: float
+    spread: float  # severity's effect
+    confounding: float
+    weights: Weighting
+
+    def patients(self) -> tuple[Floats, Floats]:
+        """Their linear predictors without the exposure, and their weights."""
+        assert self.population.exposed
+        scores = _propensity(_QUANTILES, self.population.exposed, self.confounding)
+        eta = self.spread * _QUANTILES + _intercept(self.population, self.effect, self.spread)
+        return eta, tilt(scores, 1 - scores, self.weights) + 1e-12
 
 
 @dataclass(frozen=True)
@@ -58,10 +75,13 @@ class ObservationalDesign(RegressionDesign):
     @property
     def truth(self) -> float:
         """Weights estimate the effect on a whole population, which as a ratio is not that on one patient."""
-        if self.weights is None:
-            return super().truth
-        severity = float(np.linalg.norm(self.slopes[1:]))
-        return _marginal(self.population, self.slopes[0], severity, self.confounding, self.weights)
+        return _marginal(self.target) if self.weights else super().truth
+
+    @property
+    def target(self) -> TargetPopulation:
+        assert self.weights
+        spread = float(np.linalg.norm(self.slopes[1:]))
+        return TargetPopulation(self.population, self.slopes[0], spread, self.confounding, self.weights)
 
     def as_recorded(
         self, samples: Mapping[str, Sample | None], rng: np.random.Generator
@@ -119,23 +139,17 @@ def _intercept(population: SimulatedPopulation, effect: float, spread: float) ->
 
 
 @lru_cache
-def _marginal(
-    population: SimulatedPopulation, effect: float, spread: float, confounding: float, weights: Weighting
-) -> float:
-    """Fitted to a large population under both treatments, with the same luck under each."""
-    assert population.exposed
-    family, eta = FAMILIES[population.family], spread * _QUANTILES + _intercept(population, effect, spread)
-    arms = [
-        family.draw(
-            np.random.default_rng(0), np.full((len(eta), 1), arm), eta + effect * arm, population.dispersion
+def _marginal(target: TargetPopulation) -> float:
+    """Fitted to the whole population under both treatments, with the same luck under each."""
+    family, (eta, weights) = FAMILIES[target.population.family], target.patients()
+    dispersion, effect = target.population.dispersion, target.effect
+    untreated, treated = (
+        vars(
+            family.draw(np.random.default_rng(0), np.full((len(eta), 1), arm), eta + effect * arm, dispersion)
         )
         for arm in (0.0, 1.0)
-    ]
-    parts = {
-        name: np.concatenate([getattr(arm, name) for arm in arms])
-        for name, part in vars(arms[0]).items()
-        if part is not None
+    )
+    both = {
+        name: np.concatenate([part, treated[name]]) for name, part in untreated.items() if part is not None
     }
-    scores = _propensity(_QUANTILES, population.exposed, confounding)
-    whole = replace(Sample(**parts), weights=np.tile(tilt(scores, 1 - scores, weights), 2) + 1e-12)
-    return float(family.fit(whole).coef[0])
+    return float(family.fit(Sample(**both, weights=np.tile(weights, 2))).coef[0])
