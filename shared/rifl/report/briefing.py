@@ -36,7 +36,7 @@ def protection(study: Study, *, exact: bool) -> str:
     parts = exact_parts(kind for one in study.analyses for kind in kind_of(one.kind).messages(one))
     noise = "random noise as large as one patient's influence on it"
     if not parts:
-        return f"Every number carries {noise}, so that no answer shows one patient."
+        return f"Every number carries {noise}, to hide each patient's part."
     return f"Each number carries {noise}, but these are EXACT: {'; '.join(parts)}."
 
 

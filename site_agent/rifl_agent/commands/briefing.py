@@ -43,8 +43,8 @@ def of_request(site: Site, request: Request) -> list[Block]:
     least = config.policy.minimums
     protection = [
         briefing.protection(study, exact=config.policy.exact),
-        f"An analysis is declined with fewer than {least.patients} patients or {least.events} events, and an "
-        f"effect is withheld if it rests on fewer than {least.term_support} patients.",
+        f"An analysis is declined with fewer than {least.patients} patients, and a model with fewer than "
+        f"{least.events} events. An effect that rests on fewer than {least.term_support} patients is withheld.",
     ]
     return [
         Facts(facts),
