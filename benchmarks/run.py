@@ -10,6 +10,7 @@ NAMES = (
     "site_data",
     "protocols",
     "survival",
+    "observational",
     "extended",
     "coordinator",
     "report",

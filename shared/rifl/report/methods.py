@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from rifl.report import subgroups
 from rifl.report.reading import stated
-from rifl.report.wording import assumptions, attendance, finding, names
+from rifl.report.wording import assumptions, attendance, finding, names, steps
 from rifl.results.findings import Findings
 from rifl.text import level, listing, plural
 
@@ -106,6 +106,8 @@ def _analysis(findings: Findings, first_given: dict[str, str]) -> list[str]:
     sentences = [once("The outcome was", coding)]
     if analysis.kind != "description" and not model.imputation:
         sentences.append("Patients with a missing value in the model were left out.")
+    sentences.append(once("Missing values were imputed", " ".join(steps.imputing(model, naming))))
+    sentences.append(once("Patients were weighted", " ".join(steps.weighting(model, naming))))
     codings = (
         f"{names.capital(naming.covariate(covariate))} was {covariate.coding}."
         for covariate in model.covariates

@@ -74,6 +74,9 @@ covariates = [
 # patient = "PATIENT"             # where a patient may have several rows
 # estimator = "ml"                # plain maximum likelihood, as in R; the default is bias-reduced
 # variance = "sandwich"           # or "model", or "robust"; the default suits the family
+# missing = "impute"              # multiple imputation at each site; by default, rows with gaps are dropped
+## Where treatment was not randomised: weight by a propensity score, with "overlap", "ate" or "att" weights.
+# propensity = { treatment = "RXASP", weights = "overlap", covariates = [{ column = "AGE" }] }
 
 [model.outcome]
 column = "DIED"

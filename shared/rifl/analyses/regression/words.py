@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from rifl.analyses.kind import Words
-from rifl.analyses.steps import sentences
 from rifl.study.analysis import Analysis
 from rifl.study.labels import Naming
 from rifl.study.model import Model
@@ -17,7 +16,7 @@ def _at_sites(analysis: Analysis, naming: Naming) -> str:
     model = analysis.model
     details = "".join(f", {detail}" for detail in _details(model, naming))
     fit = f"{model.distribution.title} of {naming.outcome} on {naming.covariates}"
-    return " ".join([*sentences(model, naming), f"Each contributing site fitted a {fit}{details}."])
+    return f"Each contributing site fitted a {fit}{details}."
 
 
 def _details(model: Model, naming: Naming) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from typing import cast
 
 from rifl.analyses.kind import Words
-from rifl.analyses.steps import sentences
 from rifl.study.analysis import Analysis
 from rifl.study.labels import Naming
 from rifl.study.outcomes import Timed
@@ -43,7 +42,7 @@ def _at_sites(analysis: Analysis, naming: Naming) -> str:
         parts.append(f"with variances clustered by {model.cluster}")
     if grid.horizon:
         parts.append(f"and from exact times the {quantities(analysis)[-1]} up to {grid.horizon:g}")
-    return " ".join([*sentences(model, naming), f"{', '.join(parts)}.", pooling(analysis)])
+    return f"{', '.join(parts)}. {pooling(analysis)}"
 
 
 def _term(analysis: Analysis, target: str) -> str:

@@ -20,12 +20,7 @@ _LASSO = {
 }
 
 
-def sentences(model: Model, naming: Naming) -> list[str]:
-    """They come before the sentence on the fit."""
-    return [*_imputation(model, naming), *_propensity(model, naming)]
-
-
-def _imputation(model: Model, naming: Naming) -> list[str]:
+def imputing(model: Model, naming: Naming) -> list[str]:
     if not (imputation := model.imputation):
         return []
     predictors = ["the other covariates"]
@@ -43,7 +38,7 @@ def _imputation(model: Model, naming: Naming) -> list[str]:
     ]
 
 
-def _propensity(model: Model, naming: Naming) -> list[str]:
+def weighting(model: Model, naming: Naming) -> list[str]:
     if not (propensity := model.propensity):
         return []
     own = replace(naming, model=model.propensity_model)
