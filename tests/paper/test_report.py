@@ -59,6 +59,8 @@ def test_it_finds_what_was_simulated(result):
         assert cell.shares[1] == pytest.approx((mrs[known & (arm == level)] >= 3).mean(), abs=0.005)
     target = result.targets[0]
     assert stroke_trial.EFFECT in target.headline and 0 not in target.headline
+    risks = result["Risk difference"]
+    assert f"{100 * risks.targets[0].headline.estimate:.1f}% (" in risks.summary()
     assert [site.name for site in target.sites if site.plausible is False] == ["Hospital 3"]
 
 

@@ -13,6 +13,7 @@ import rifl
 from rifl.errors import InputError
 from rifl.report.figures.layout import Axis
 from rifl.report.marks import BLUE, VERMILION, Dot, Lines, Text
+from rifl.report.scale import Scale
 from tests.report.samples import HOSTILE, changed, consortium
 
 
@@ -75,7 +76,7 @@ def test_the_ladder_puts_each_assumption_where_its_axis_says():
 
 @given(st.floats(-9, 9) | st.floats(-600, 600), st.floats(-6, 3), st.booleans())
 def test_an_axis_has_distinct_ticks_that_do_not_crowd(low, magnitude, is_ratio):
-    ticks = Axis.around([low, low + 10**magnitude], 0, 400, is_ratio).ticks(gap=42)
+    ticks = Axis.around([low, low + 10**magnitude], 0, 400, Scale("", is_ratio)).ticks(gap=42)
     assert len({label for _, label in ticks}) == len(ticks)
     assert all(np.diff([x for x, _ in ticks]) > 30)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from rifl.report import (
     controls,
@@ -144,11 +145,12 @@ class Paper:
     def _levels(self) -> Iterator[Section]:
         stated = {one.name for one in self._each}
         for one in (one for one in self.study.each() if one.name not in stated):
-            estimates = (
+            estimates: Iterator[Exhibit] = (
                 Exhibit(f"The sites' estimates: {names.title(one, target)}", tables.estimates(one, target))
                 for target in effects.main_targets(one)
             )
             absences = Exhibit("Sites that gave nothing", tables.absences(one))
+            estimates = chain(effects.curves(one, named=False), estimates)
             yield Section(
                 names.analysis(one), [*supplement.opening(one), *estimates, absences], "closed", _figures(one)
             )

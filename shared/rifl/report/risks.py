@@ -43,6 +43,7 @@ def exhibits(findings: Findings) -> list[Exhibit]:
     if not (curves and planned and naming):
         return []
     title = f"Risk of {naming.outcome}"
+    time = f"Time ({naming.time_unit})" if naming.time_unit else "Time"
     by_arm = f", by {naming.covariate(planned.arm)}" if planned.arm else ""
     method = f"Sites estimated risks {estimator(planned)}. {pooling(planned)} {_left_out(findings, curves)}"
     if any(site.protected for site in findings.sites):
@@ -57,9 +58,7 @@ def exhibits(findings: Findings) -> list[Exhibit]:
             "that between the pooled columns."
         )
     return [
-        Exhibit(
-            f"{title} over time{by_arm}", risk_curves(curves, title, "Time"), f"{bands} {method}".strip()
-        ),
+        Exhibit(f"{title} over time{by_arm}", risk_curves(curves, title, time), f"{bands} {method}".strip()),
         Exhibit(f"{title}{by_arm}", _table(findings, planned, curves), f"{table_note} {method}".strip()),
     ]
 

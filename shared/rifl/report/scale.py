@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rifl.report.reading import estimated, has_scale
 from rifl.results.findings import Findings
 from rifl.results.targets import Interval, Target
+from rifl.study.risk import is_of_risks
 
 NOTHING = "-"
 _LARGEST_EXPONENT = 700.0  # exp() overflows soon after
@@ -17,11 +18,13 @@ class Scale(NamedTuple):
     null: float | None = 0.0
     """None where the scale was not stated."""
     decimals: int = 2
+    is_percent: bool = False
 
     @classmethod
     def of(cls, findings: Findings, target: Target) -> "Scale":
         measure = "squared norm" if target.kind == "squared_norm" else findings.measure
         scale = cls(measure, measure.endswith("ratio"), target.null if has_scale(findings) else None)
+        scale = scale._replace(is_percent=findings.analysis == "risk" and is_of_risks(target.name))
         known = (target.headline, target.interval, target.pool, *target.comparators)
         if interval := next(filter(None, known), None):
             return scale._replace(decimals=scale._earned(interval.lower, interval.upper))
@@ -33,7 +36,7 @@ class Scale(NamedTuple):
         width = self.shown(upper) - self.shown(lower)
         if width <= 0 or (self.is_ratio and width > 0.04):
             return 2
-        return max(1 - math.floor(math.log10(width)), 0)
+        return max(1 - math.floor(math.log10(width)), int(self.is_percent))
 
     def suiting(self, interval: Interval) -> "Scale":
         """With more digits, if this interval is much shorter than the target's own."""
@@ -45,7 +48,9 @@ class Scale(NamedTuple):
         return values if self.null is None else [self.null, *values]
 
     def shown(self, value: float) -> float:
-        return math.exp(min(value, _LARGEST_EXPONENT)) if self.is_ratio else value
+        if self.is_ratio:
+            return math.exp(min(value, _LARGEST_EXPONENT))
+        return 100 * value if self.is_percent else value
 
     def number(self, value: float | None) -> str:
         if value is None:
@@ -56,7 +61,7 @@ class Scale(NamedTuple):
         if shown and (self.decimals > 7 or (self.is_ratio and shown < 0.1)):
             digits = math.floor(math.log10(abs(shown))) + 1 + self.decimals
             return f"{shown:.{min(max(digits, 2), 12)}g}"
-        return f"{shown:z.{self.decimals}f}"
+        return f"{shown:z.{self.decimals}f}{'%' if self.is_percent else ''}"
 
     def limit(self, value: float) -> str:
         """An interval's end, with more digits if rounding would hide its side of no effect."""

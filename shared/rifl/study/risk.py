@@ -110,3 +110,8 @@ def differences(question: Question) -> list[Difference]:
         for arm, term in enumerate(question.arm.term_names if question.arm else (), 1)
         for quantity in quantities(question)
     ]
+
+
+def is_of_risks(target: str) -> bool:
+    """Whether one of the `differences` is between proportions, and not between times."""
+    return target.endswith(": risk")

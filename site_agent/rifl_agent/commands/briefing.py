@@ -44,7 +44,7 @@ def of_request(site: Site, request: Request) -> list[Block]:
     protection = [
         briefing.protection(study, exact=config.policy.exact),
         f"An analysis is declined with fewer than {least.patients} patients, and a model with fewer than "
-        f"{least.events} events. An effect that rests on fewer than {least.term_support} patients is withheld.",
+        f"{least.events} events. An effect of fewer than {least.term_support} patients is withheld.",
     ]
     return [
         Facts(facts),

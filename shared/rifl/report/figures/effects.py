@@ -48,7 +48,7 @@ def effects(title: str, side: str, lines: Sequence[Line], rows: slice = EVERY_RO
     )
     longest = _LONGEST * sorted(lead.upper - lead.lower for lead in leads)[len(leads) // 2]
     ends = [end for lead in leads if lead.upper - lead.lower <= longest for end in (lead.lower, lead.upper)]
-    axis = Axis.around(scale.with_null(ends), left + indent + 22, WIDTH - numbers - 28, scale.is_ratio)
+    axis = Axis.around(scale.with_null(ends), left + indent + 22, WIDTH - numbers - 28, scale)
     step = row_height([line.name for line in lines], left, 22)
     bottom = TOP + step * len(lines[rows]) + 4
 

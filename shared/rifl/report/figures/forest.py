@@ -77,7 +77,7 @@ def forest(findings: Findings, target: Target, rows: slice = EVERY_ROW) -> Drawi
     texts = [scale.estimate(row.estimate, row.interval) for row in shown]
     unseen = [scale.estimate(row.estimate, row.interval) for row in every_row] if shown != every_row else []
     numbers = column_width([heading, *texts, *unseen])
-    axis = Axis.around(_extent(every_site, totals, scale), left + 22, WIDTH - numbers - 28, scale.is_ratio)
+    axis = Axis.around(_extent(every_site, totals, scale), left + 22, WIDTH - numbers - 28, scale)
     step = row_height([row.name for row in sites], left, 20 if len(every_site) <= 30 else 16)
     middles = [TOP + step * (index + 0.5) for index in range(len(sites))]
     divide = TOP + step * len(sites) + 4
@@ -104,18 +104,17 @@ def forest(findings: Findings, target: Target, rows: slice = EVERY_ROW) -> Drawi
 
 
 def targets(findings: Findings, rows: slice = EVERY_ROW) -> Drawing:
-    """A squared norm is not on the others' scale, so it is only written, unless it is alone."""
-    plotted = [target for target in findings.targets if target.kind != "squared_norm"] or list(
-        findings.targets
-    )
-    scale = Scale.of(findings, plotted[0])
+    """A target that is not on the first one's scale, such as a squared norm, is only written."""
+    linear = [target for target in findings.targets if target.kind != "squared_norm"] or [*findings.targets]
+    scale = Scale.of(findings, linear[0])
+    plotted = [target for target in linear if Scale.of(findings, target).is_percent == scale.is_percent]
     totals = {target.name: _totals(findings, target) for target in plotted}
     titles = {target.name: names.title(findings, target) for target in findings.targets}
     texts = {target.name: finding.figures(findings, target) for target in findings.targets}
     heading = f"{scale.measure.capitalize()} ({level(findings.alpha)})"
     left, numbers = column_width(["Target ", *titles.values()]), column_width([heading, *texts.values()])
     every_row = [row for found in totals.values() for row in found]
-    axis = Axis.around(_extent([], every_row, scale), left + 22, WIDTH - numbers - 28, scale.is_ratio)
+    axis = Axis.around(_extent([], every_row, scale), left + 22, WIDTH - numbers - 28, scale)
     shown, step = findings.targets[rows], 32
     bottom = TOP + step * len(shown) + 2
     kinds = {row.name for row in every_row if row.color == BLUE}

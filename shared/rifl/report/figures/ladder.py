@@ -27,7 +27,7 @@ def ladder(findings: Findings, target: Target) -> Drawing | None:
     held = [lead, *(i for step in steps if (i := step.interval) and i.upper - i.lower <= longest)]
     ends = scale.with_null([end for interval in held for end in (interval.lower, interval.upper)])
     axis, bottom = (
-        Axis.around(ends, left + 22, WIDTH - numbers - 28, scale.is_ratio),
+        Axis.around(ends, left + 22, WIDTH - numbers - 28, scale),
         TOP + _STEP * len(steps) + 4,
     )
 

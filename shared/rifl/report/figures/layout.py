@@ -8,6 +8,7 @@ from unicodedata import east_asian_width
 
 from rifl.report.drawing import Drawing
 from rifl.report.marks import FONT_SIZE, GREY, INK, RULE, Lines, Mark, Text, box, line
+from rifl.report.scale import Scale
 
 EVERY_ROW = slice(None)
 _RATIO_LADDERS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
@@ -23,12 +24,15 @@ class Axis:
     start: float
     end: float
     is_ratio: bool = False
+    is_percent: bool = False
 
     @classmethod
-    def around(cls, values: Iterable[float], start: float, end: float, is_ratio: bool = False) -> "Axis":
+    def around(cls, values: Iterable[float], start: float, end: float, scale: Scale | None = None) -> "Axis":
         low, *_, high = sorted([*values] * 2 or [0, 0])
         margin = 0.05 * (high - low) or 1
-        return cls(low - margin, high + margin, start, end, is_ratio)
+        return cls(
+            low - margin, high + margin, start, end, *((scale.is_ratio, scale.is_percent) if scale else ())
+        )
 
     def __call__(self, value: float) -> float:
         """Values beyond the ends stop there."""
@@ -39,6 +43,8 @@ class Axis:
         """Pixels and labels, at least `gap` pixels apart."""
         most = abs(self.end - self.start) / gap
         low, high = self.low, self.high
+        if self.is_percent:
+            return [(self(value), f"{100 * value:.12g}%") for value in round_numbers(low, high, most)]
         if not self.is_ratio:
             return [(self(value), f"{value:.12g}") for value in round_numbers(low, high, most)]
         if max(-low, high) > _LARGEST_LOG or high - low < 1e-9:  # such ratios cannot be written

@@ -32,7 +32,7 @@ def sensitivity(findings: Findings, target: Target) -> Drawing | None:
         return None
     scale, curve = Scale.of(findings, target), sorted(target.curve, key=lambda point: point.may_differ)
     ends = scale.with_null([end for point in curve for end in (point.lower, point.upper)])
-    up = Axis.around(ends, _BOTTOM, _TOP, scale.is_ratio)
+    up = Axis.around(ends, _BOTTOM, _TOP, scale)
     ticks = up.ticks(gap=22)
     left = 40 + column_width(text for _, text in ticks)
     fewest, most = curve[0].may_differ, curve[-1].may_differ

@@ -28,7 +28,7 @@ def curve(findings: Findings, spline: Spline) -> Drawing | None:
     first, leads = next(iter(targets.values())), dict(sorted((leads | {spline.origin: _ORIGIN}).items()))
     across = Axis.around(leads, _LEFT, WIDTH - 16)
     ends = [end for lead in leads.values() if lead for end in (lead.lower, lead.upper)]
-    up = Axis.around(ends, _BOTTOM, _TOP, Scale.of(findings, first).is_ratio)
+    up = Axis.around(ends, _BOTTOM, _TOP, Scale.of(findings, first))
 
     drawing = Drawing(f"Curve for {naming.covariate(spline)}", _BOTTOM + 70)
     runs = [
