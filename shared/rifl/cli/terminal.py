@@ -84,7 +84,10 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     table = Table(*(Column(header, overflow="fold") for header in headers), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*("" if cell is None else printable(str(cell)) for cell in row))
-    console().print(table)
+    screen = console()
+    if not sys.stdout.isatty():
+        screen.width = 10**6  # in a file or a pipe, a row is one line, so that it can be searched
+    screen.print(table)
 
 
 def print_json(value: object) -> None:
