@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
+from rifl.console.rate_limit import RateLimiter
 from rifl_server.background import Background
 from rifl_server.console.app import mount_console
 from rifl_server.service import inbox, uploads
@@ -19,7 +20,6 @@ from rifl_server.web.batching import Batcher
 from rifl_server.web.long_poll import LongPolls
 from rifl_server.web.metrics import Metrics
 from rifl_server.web.middleware import RequestMiddleware
-from rifl_server.web.rate_limit import RateLimiter
 
 
 def create_app(

@@ -233,9 +233,10 @@ class Client:
     def revoke_token(self, token_id: str) -> None:
         self._send("DELETE", f"/v1/tokens/{_checked(token_id)}", repeatable=True)
 
-    def audit(self, *, after: int = 0) -> Iterator[api.AuditEntry]:
-        """Oldest first. `rifl.wire.api.verify_audit` checks the chain."""
-        while entries := self._get(list[api.AuditEntry], "/v1/audit", after=after):
+    def audit(self, *, after: int = 0, **filters: object) -> Iterator[api.AuditEntry]:
+        """Oldest first. `rifl.wire.api` has `AuditFilter`'s fields, and `verify_audit` for the chain."""
+        wanted = api.AuditFilter.parse(filters, "The filter").model_dump(mode="json")
+        while entries := self._get(list[api.AuditEntry], "/v1/audit", after=after, **wanted):
             yield from entries
             after = entries[-1].number
 

@@ -245,7 +245,7 @@ def test_a_wrong_field_is_named(on_sqlite):
 
 
 def test_rates_count_only_failures_of_strangers_and_each_credential_apart(tmp_path, monkeypatch):
-    monkeypatch.setattr("rifl_server.web.rate_limit.minute", lambda: 0)
+    monkeypatch.setattr("rifl.console.rate_limit.minute", lambda: 0)
     with Threaded(tmp_path, failures_per_minute=3, requests_per_minute=20) as hub:
         busy, quiet, *_ = hub.sites(8)
         invited = Site(hub)
@@ -255,7 +255,7 @@ def test_rates_count_only_failures_of_strangers_and_each_credential_apart(tmp_pa
         assert [busy.poll().status_code for _ in range(21)] == [200] * 19 + [429] * 2
         assert quiet.poll().status_code == 200
         assert [hub.call("GET", "/v1/sites").status_code for _ in range(13)] == [200] * 11 + [429] * 2
-        monkeypatch.setattr("rifl_server.web.rate_limit.minute", lambda: 1)
+        monkeypatch.setattr("rifl.console.rate_limit.minute", lambda: 1)
         assert invited.upload(enrolment).status_code == busy.poll().status_code == 200
 
 

@@ -52,7 +52,7 @@ def test_one_key_cannot_stand_for_two_sites(hub):
 def test_rekeying_must_be_asked_for_and_ends_the_old_key(hub):
     old, *others = hub.sites(4)
     study, new = hub.open_study([old, *others]), Site(hub, old.name)
-    with pytest.raises(RefusedError, match="--rekey"):
+    with pytest.raises(RefusedError, match="as a rekey"):
         new.enrol()
     new.enrol(rekey=True)
     assert (old.poll().status_code, new.poll().status_code) == (401, 200)

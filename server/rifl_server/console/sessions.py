@@ -7,12 +7,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from rifl.console import rate_limit
 from rifl.errors import InputError, RefusedError
 from rifl.wire.api import Profile
 from rifl_server.console.pages import redirect, render
 from rifl_server.service import access
 from rifl_server.service.access import Actor
-from rifl_server.web import body_limits, rate_limit
+from rifl_server.web import body_limits
 from rifl_server.web.routing import Db
 
 COOKIE = "__Host-rifl-session"  # the prefix stops other hosts and plain HTTP from setting it

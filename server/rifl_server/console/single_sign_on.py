@@ -13,13 +13,13 @@ from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from starlette.middleware.sessions import SessionMiddleware
 
+from rifl.console import rate_limit
 from rifl.errors import RefusedError
 from rifl.wire.api import UserRole
 from rifl_server.console import sessions
 from rifl_server.console.pages import ROOT, render
 from rifl_server.service import access
 from rifl_server.settings import ServerSettings
-from rifl_server.web import rate_limit
 
 log = logging.getLogger(__name__)
 

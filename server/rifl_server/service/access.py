@@ -11,8 +11,18 @@ from sqlalchemy import bindparam, select
 
 from rifl.errors import InputError, RefusedError
 from rifl.study.durations import duration
-from rifl.wire.api import PAGE_SIZE, AuditEntry, NewToken, Profile, TokenInfo, TokenRequest, UserRole
+from rifl.wire.api import (
+    PAGE_SIZE,
+    AuditEntry,
+    AuditFilter,
+    NewToken,
+    Profile,
+    TokenInfo,
+    TokenRequest,
+    UserRole,
+)
 from rifl_server.service import identity
+from rifl_server.service.audit_search import conditions
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import audit, sessions, studies, tokens
 
@@ -89,13 +99,20 @@ def create_token(db: Database, actor: Actor, request: TokenRequest) -> NewToken:
         return issue_token(tx, actor, request)
 
 
-def issue_token(tx: Transaction, actor: Actor, request: TokenRequest) -> NewToken:
+def issue_token(
+    tx: Transaction,
+    actor: Actor,
+    request: TokenRequest,
+    token_id: str | None = None,
+    token: str | None = None,
+) -> NewToken:
+    """Its id and its secret are drawn, unless given."""
     named = set(request.studies or ())
     if unknown := named - set(tx.scalars(select(studies.c.id).where(studies.c.id.in_(named)))):
         raise InputError(f"No study has the id {min(unknown)}. List the studies to see theirs.")
-    token, now = f"rifl_{secrets.token_urlsafe(32)}", time.time()
+    token, now = token or f"rifl_{secrets.token_urlsafe(32)}", time.time()
     row = {
-        "id": secrets.token_hex(8),
+        "id": token_id or secrets.token_hex(8),
         "name": request.name,
         "role": request.role,
         "studies": ",".join(sorted(named)) or None,
@@ -158,11 +175,17 @@ def sign_out(db: Database, secret: str) -> None:
 
 
 def audit_log(
-    db: Database, actor: Actor, *, after: int = 0, before: int | None = None, limit: int = PAGE_SIZE
+    db: Database,
+    actor: Actor,
+    wanted: AuditFilter | None = None,
+    *,
+    after: int = 0,
+    before: int | None = None,
+    limit: int = PAGE_SIZE,
 ) -> list[AuditEntry]:
     """The oldest entries after `after`; or, given `before`, the newest entries before it, newest first."""
     actor.require("operator")
-    query = audit.select().where(audit.c.number > after).limit(limit)
+    query = audit.select().where(audit.c.number > after, *conditions(wanted or AuditFilter())).limit(limit)
     if before is None:
         query = query.order_by(audit.c.number)
     else:

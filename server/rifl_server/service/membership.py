@@ -2,7 +2,6 @@
 
 import secrets
 import time
-import unicodedata
 
 from sqlalchemy import func, select
 
@@ -14,7 +13,7 @@ from rifl.wire.api import InvitationInfo, InvitationRequest, NewInvitation, Site
 from rifl.wire.documents import Envelope
 from rifl.wire.messages import Invitation
 from rifl.wire.outbound import Enrolment, KeyChange
-from rifl_server.service import identity, lifecycle, recovery
+from rifl_server.service import identity, lifecycle, names, recovery
 from rifl_server.service.access import Actor, digest, not_recognised
 from rifl_server.store.database import Database, Transaction
 from rifl_server.store.tables import invitations, site_keys, sites
@@ -26,23 +25,34 @@ _UNUSED = invitations.c.used_by.is_(None)
 def invite(db: Database, actor: Actor, request: InvitationRequest) -> NewInvitation:
     """It replaces any unused invitation for the same site."""
     actor.require("operator")
-    site, secret = request.site, secrets.token_urlsafe(32)
     with db.write() as tx:
-        _require_distinct(tx, site)
-        known = tx.scalar(select(sites.c.name).where(sites.c.name == site)) is not None
-        if known and not request.rekey:
-            raise RefusedError(f"{site} has enrolled before. To re-key it, invite it with --rekey.", 409)
-        if request.rekey and not known:
-            raise _unknown(site)
-        if not known and tx.execute(select(func.count()).where(ENROLLED)).scalar_one() >= limits.SITES:
-            raise RefusedError(f"A consortium has at most {limits.SITES} sites. Revoke one first.", 409)
-        expires_at = time.time() + duration(request.valid_for).total_seconds()
-        row = {"id": secrets.token_hex(8), "site": site, "rekey": request.rekey, "expires_at": expires_at}
-        tx.execute(invitations.delete().where(invitations.c.site == site, _UNUSED))
-        tx.execute(invitations.insert(), row | {"digest": digest(secret)})
-        tx.record(actor.name, "site.invited", site, "to replace its key" if request.rekey else "")
-        invitation = Invitation.model_validate(identity.contact(tx) | {"site": site, "secret": secret})
-    return NewInvitation.model_validate(row | {"text": invitation.to_text()})
+        return issue_invitation(tx, actor, request, secrets.token_hex(8), secrets.token_urlsafe(32))
+
+
+def issue_invitation(
+    tx: Transaction, actor: Actor, request: InvitationRequest, invitation_id: str, secret: str
+) -> NewInvitation:
+    site = request.site
+    _require_distinct(tx, site)
+    known = tx.scalar(select(sites.c.name).where(sites.c.name == site)) is not None
+    if known and not request.rekey:
+        raise RefusedError(f"{site} has enrolled before. To replace its key, invite it as a rekey.", 409)
+    if request.rekey and not known:
+        raise _unknown(site)
+    if not known and tx.execute(select(func.count()).where(ENROLLED)).scalar_one() >= limits.SITES:
+        raise RefusedError(f"A consortium has at most {limits.SITES} sites. Revoke one first.", 409)
+    expires_at = time.time() + duration(request.valid_for).total_seconds()
+    row = {"id": invitation_id, "site": site, "rekey": request.rekey, "expires_at": expires_at}
+    tx.execute(invitations.delete().where(invitations.c.site == site, _UNUSED))
+    tx.execute(invitations.insert(), row | {"digest": digest(secret)})
+    tx.record(
+        actor.name, "site.invited", site, invitation_id + (", to replace its key" if request.rekey else "")
+    )
+    return NewInvitation.model_validate(row | {"text": invitation_text(tx, site, secret)})
+
+
+def invitation_text(tx: Transaction, site: str, secret: str) -> str:
+    return Invitation.model_validate(identity.contact(tx) | {"site": site, "secret": secret}).to_text()
 
 
 def list_invitations(db: Database, actor: Actor) -> list[InvitationInfo]:
@@ -67,7 +77,7 @@ def withdraw_invitation(db: Database, actor: Actor, invitation_id: str) -> None:
 def list_sites(db: Database) -> list[SiteInfo]:
     with db.read() as tx:
         found = [SiteInfo.model_validate(row) for row in tx.execute(sites.select()).mappings()]
-    return sorted(found, key=lambda site: site.name)
+    return sorted(found, key=lambda site: names.in_order(site.name))
 
 
 def revoke_site(db: Database, actor: Actor, site: str) -> None:
@@ -77,9 +87,11 @@ def revoke_site(db: Database, actor: Actor, site: str) -> None:
         found = tx.execute(sites.select().where(sites.c.name == site)).first()
         if found is None:
             raise _unknown(site)
-        tx.execute(invitations.delete().where(invitations.c.site == site, _UNUSED))
-        tx.record(actor.name, "site.revoked", site)
+        withdrawn = tx.execute(invitations.delete().where(invitations.c.site == site, _UNUSED)).rowcount
+        if withdrawn:
+            tx.record(actor.name, "site.invitation_withdrawn", site)
         if found.revoked_at is None:
+            tx.record(actor.name, "site.revoked", site)
             tx.execute(sites.update().where(sites.c.name == site).values(revoked_at=time.time()))
             _distrust(tx, site)
 
@@ -157,16 +169,13 @@ def trusted_keys(tx: Transaction, site: str) -> set[str]:
 
 def _require_distinct(tx: Transaction, site: str) -> None:
     """One hospital under two spellings would count twice towards a majority."""
-
-    def plain(name: str) -> list[str]:
-        return unicodedata.normalize("NFKC", name).casefold().split()
-
+    plain = names.plain(site)
     invited = select(invitations.c.site).where(_UNUSED, invitations.c.expires_at > time.time())
     for name in tx.scalars(select(sites.c.name).union(invited)).all():
-        if name != site and plain(name) == plain(site):
+        if name != site and names.plain(name) == plain:
             raise RefusedError(
-                f"{name!r} is enrolled or invited, and {site!r} differs only in case or spacing. "
-                "For the same site use that spelling, with --rekey if enrolled; else choose another name.",
+                f"{name!r} is enrolled or invited, and {site!r} differs only in how it is written. "
+                "For the same site use that spelling, as a rekey if enrolled; else choose another name.",
                 409,
             )
 

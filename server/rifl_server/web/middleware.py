@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from rifl.console import rate_limit
 from rifl.wire.http import PROTOCOL, PROTOCOL_HEADER
-from rifl_server.web import body_limits, rate_limit
+from rifl_server.web import body_limits
 from rifl_server.web.metrics import Metrics
 from rifl_server.web.problems import problem
 

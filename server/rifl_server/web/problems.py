@@ -9,9 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from rifl.console import rate_limit
 from rifl.errors import RefusedError, RiflError, UnreachableError
 from rifl.wire.api import Problem
-from rifl_server.web import rate_limit
 
 MEDIA_TYPE = "application/problem+json"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {

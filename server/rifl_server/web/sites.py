@@ -8,6 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from rifl import limits
+from rifl.console import rate_limit
 from rifl.errors import InputError, RefusedError, RiflError, TrustError
 from rifl.schema import Digest, Message
 from rifl.wire import http
@@ -20,7 +21,7 @@ from rifl_server.service import inbox as inboxes
 from rifl_server.service.access import not_recognised
 from rifl_server.service.inbox import Poll
 from rifl_server.service.uploads import SignedRequest
-from rifl_server.web import body_limits, rate_limit
+from rifl_server.web import body_limits
 from rifl_server.web.routing import AuthenticatedRoute, Db, json_response, request_body
 
 SIGNED: dict[str, Any] = {"security": [{"signature": []}]}

@@ -1,6 +1,7 @@
 """The routes of analysts and operators. Every request carries a token; the service checks its role."""
 
 import asyncio
+from datetime import date
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -296,9 +297,16 @@ def audit_log(
     actor: CurrentActor,
     after: Annotated[int, Query(ge=0, lt=2**31)] = 0,
     limit: Limit = api.PAGE_SIZE,
+    site: Name | None = None,
+    person: Name | None = None,
+    action: Name | None = None,
+    since: date | None = None,
+    until: date | None = None,
+    search: Name | None = None,
 ) -> list[api.AuditEntry]:
-    """Operator. The entries whose number is above `after`, oldest first."""
-    return access.audit_log(db, actor, after=after, limit=limit)
+    """Operator. The entries whose number is above `after` and that meet every filter, oldest first."""
+    wanted = api.AuditFilter(site=site, person=person, action=action, since=since, until=until, search=search)
+    return access.audit_log(db, actor, wanted, after=after, limit=limit)
 
 
 @operators.get("/metrics", response_class=PlainTextResponse)

@@ -163,14 +163,21 @@ def revoke_token(id: ListedId, profile: ProfileOption = None) -> None:
 @audit.command("list")
 def list_entries(
     after: Annotated[int, Option(help="Start after this entry.")] = 0,
+    site: Annotated[str | None, Option(help="What this site did, and what was done to it.")] = None,
+    person: Annotated[str | None, Option(help="What they did, and what was done to their tokens.")] = None,
+    action: Annotated[str | None, Option(help="As in site.revoked, or only its beginning.")] = None,
+    since: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="The first day, in UTC.")] = None,
+    until: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="The last day.")] = None,
+    search: Annotated[str | None, Option(help="Text anywhere in the entry.")] = None,
     profile: ProfileOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the audit log."""
     with connect(profile) as client:
-        views.listing(
-            client.audit(after=after), ("No.", "At", "Who", "What", "Of", "Detail"), _entry, as_json
+        entries = client.audit(
+            after=after, site=site, person=person, action=action, since=since, until=until, search=search
         )
+        views.listing(entries, ("No.", "At", "Who", "What", "Of", "Detail"), _entry, as_json)
 
 
 @audit.command("verify")

@@ -1,6 +1,7 @@
 """What analysts and operators send to the coordinator, and what it tells them."""
 
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -259,6 +260,22 @@ class SignedResult(ApiReply):
     keys: tuple[Envelope, ...]
     result: Envelope
     """Signed by the newest of `keys`. Without the right to hospitals' answers, it is a copy like a site's."""
+
+
+class AuditFilter(Message):
+    """An entry must meet every field that is given."""
+
+    site: Name | None = None
+    """What a site did, and what was done to it."""
+    person: Name | None = None
+    """What they did, and what was done to their tokens."""
+    action: Name | None = None
+    """An action, as `site.revoked`, or its beginning, as `site`."""
+    since: date | None = None
+    until: date | None = None
+    """Both days are included, in UTC."""
+    search: Name | None = None
+    """Text anywhere in the entry."""
 
 
 class AuditEntry(ApiReply):
