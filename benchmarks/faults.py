@@ -343,6 +343,8 @@ def run(consortium, count):
         consortium.until_ready()
         getattr(consortium, fault)()
         consortium.until_published(consortium.studies[-2])
+        if number % 10 == 0:
+            consortium.back_up()
 
     studies = consortium.studies
     for study in studies:

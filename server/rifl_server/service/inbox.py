@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import Row, literal, select
 
 from rifl import limits, rounds
 from rifl.conclusion import site_copy
@@ -20,11 +20,12 @@ from rifl_server.service import cost, identity, lifecycle, results
 from rifl_server.service.membership import ENROLLED, trusted_keys
 from rifl_server.service.recovery import RECOVERING
 from rifl_server.store.database import Database, Transaction
-from rifl_server.store.tables import assignments, coordinator, members, sites, studies
+from rifl_server.store.tables import assignments, coordinator, members, promises, sites, studies
 
 FULL_BYTES = limits.INBOX_BYTES // 8  # what does not fit follows once the site has dealt with the rest
 
 _SITES = select(sites.c.key, sites.c.name, sites.c.cursor, sites.c.features).where(ENROLLED)
+_OWN_ASSIGNMENT = (assignments.c.study == members.c.study) & (assignments.c.site == members.c.site)
 _STUDY = (studies.c.id, studies.c.hash, studies.c.state, studies.c.round, studies.c.result)
 
 
@@ -41,6 +42,7 @@ class _Contents:
     large_deliveries: list[str] = field(default_factory=list)
     closures: list[Envelope] = field(default_factory=list)
     records_wanted: list[str] = field(default_factory=list)
+    receipts: list[Envelope] = field(default_factory=list)
 
 
 def collect(db: Database, polls: Sequence[Poll]) -> list[Inbox | None]:
@@ -60,8 +62,7 @@ def carry_out(db: Database, site: str) -> Inbox:
     with db.read() as tx:
         if (found := tx.execute(_SITES.where(sites.c.name == site)).first()) is None:
             raise RefusedError(f"No enrolled site is named {site}. List the sites to see their names.", 404)
-        inbox = _inboxes(db, tx, {site: found}, [site], "", carried=True)[site]
-        return inbox.model_copy(update={"receipts": _receipts(tx, site)})
+        return _inboxes(db, tx, {site: found}, [site], "", carried=True)[site]
 
 
 def delivery(db: Database, site: str, study_hash: str) -> Iterator[bytes]:
@@ -119,14 +120,17 @@ def _inboxes(
         contents[study.site].records_wanted.append(study.hash)
 
     asked = select(assignments.c.site, studies.c.deadline, *_STUDY).join_from(assignments, studies)
-    asked = asked.where(lifecycle.WAITING, assignments.c.site.in_(owners)).order_by(studies.c.number)
-    for study in tx.execute(asked).all():
+    asked = asked.where(lifecycle.WAITING, assignments.c.mark.is_(None), assignments.c.site.in_(owners))
+    for study in tx.execute(asked.order_by(studies.c.number)).all():
         inbox = contents[study.site]
         if not inbox.tasks or sizes[study.site] < FULL_BYTES:
             inbox.tasks.append(task := _task(tx, signer, study.id, study.round, study.deadline))
             sizes[study.site] += len(task.payload)
             if study.round > 1:
                 inbox.closures.append(_closure(tx, signer, study, study.round - 1))
+
+    for site, receipt in _receipts(tx, owners, carried):
+        contents[site].receipts.append(receipt)
 
     holdings, authority = (_holdings(tx, returning), identity.announcement(tx)) if returning else ({}, None)
     inboxes = {}
@@ -135,40 +139,46 @@ def _inboxes(
             {"holdings": holdings[site], "authority": authority} if site in returning else {}
         )
         if not owner.features:  # release 0.1.0, which knows nothing else
-            news = {"tasks": news["tasks"]}
+            news = {name: news[name] for name in ("tasks", "receipts")}
         inboxes[site] = Inbox(keys=signer.chain, site_key=owner.key, cursor=epoch + owner.cursor, **news)
     return inboxes
 
 
 def _holdings(tx: Transaction, names: Collection[str]) -> dict[str, dict[str, Holding]]:
+    """What a site has already returned counts as held, so that it does not return it again."""
+    known: dict[tuple[str, str, str], list[str]] = defaultdict(list)  # by site, study and kind
     own = select(members.c.site, members.c.study).where(members.c.site.in_(names))
-    mine = (assignments.c.study == members.c.study) & (assignments.c.site == members.c.site)
-    answers = defaultdict(list)
-    for site, study_id, digest in tx.execute(own.add_columns(assignments.c.digest).join(assignments, mine)):
-        if digest:
-            answers[site, study_id].append(digest[:MARK_LENGTH])
+    accepted = own.add_columns(literal("answer"), assignments.c.digest).join(assignments, _OWN_ASSIGNMENT)
+    returned = select(promises.c.site, promises.c.study, promises.c.kind, promises.c.digest)
+    for query in (
+        accepted.where(assignments.c.digest.is_not(None)),
+        returned.where(promises.c.site.in_(names)),
+    ):
+        for site, study_id, kind, digest in tx.execute(query):
+            known[site, study_id, kind].append(digest[:MARK_LENGTH])
     holdings: dict[str, dict[str, Holding]] = {name: {} for name in names}
     for study in tx.execute(own.add_columns(*_STUDY).join(studies)):
+        answers, closed, ends = (known[study.site, study.id, kind] for kind in ("answer", "round", "result"))
         holdings[study.site][study.hash[:MARK_LENGTH]] = Holding(
-            round=study.round,
-            answers=tuple(answers[study.site, study.id]),
-            result=study.result and study.result[:MARK_LENGTH],
+            round=max(study.round, len(closed) + 1),
+            answers=tuple(sorted(set(answers))),
+            result=min(ends) if ends else study.result and study.result[:MARK_LENGTH],
         )
     return holdings
 
 
-def _receipts(tx: Transaction, site: str) -> tuple[Envelope, ...]:
-    """A file may be lost on its way, so each repeats them until the site has acknowledged the result."""
-    query = select(assignments.c.study, assignments.c.receipt).where(
-        assignments.c.site == site, assignments.c.receipt.is_not(None)
+def _receipts(tx: Transaction, names: Collection[str], carried: bool) -> Iterator[tuple[str, Envelope]]:
+    """Those that no reply has brought. They are repeated until the site has acknowledged the result."""
+    query = select(members.c.site, members.c.study, assignments.c.receipt).join(assignments, _OWN_ASSIGNMENT)
+    query = query.where(
+        members.c.site.in_(names), ~members.c.acknowledged, assignments.c.receipt.is_not(None)
     )
-    unread = select(members.c.study).where(members.c.site == site, ~members.c.acknowledged)
-    own = trusted_keys(tx, site)  # a re-keyed site knows nothing of the answers under its lost key
-    return tuple(
-        Envelope.model_validate_json(receipt)
-        for study_id, receipt in tx.execute(query.where(assignments.c.study.in_(unread))).all()
-        if lifecycle.plan_of(tx, study_id).roster[site] in own
-    )
+    for site, study_id, receipt in tx.execute(
+        query if carried else query.where(assignments.c.deferred)
+    ).all():
+        # A re-keyed site knows nothing of the answers under its lost key.
+        if lifecycle.plan_of(tx, study_id).roster[site] in trusted_keys(tx, site):
+            yield site, Envelope.model_validate_json(receipt)
 
 
 def _task(tx: Transaction, signer: identity.Signer, study_id: str, round: int, deadline: float) -> Envelope:

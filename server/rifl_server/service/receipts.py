@@ -25,14 +25,19 @@ def set_aside(study_id: str, envelope: Envelope, answer: Answer) -> dict[str, An
     """The row of an answer that is kept, but does not count yet."""
     slot = {"in_study": study_id, "in_round": answer.round, "of": answer.site}
     kept = {"answer": envelope.to_bytes().decode(), "mark": envelope.mark}
-    return slot | kept | {"state": "waiting", "reason": None, "digest": None, "receipt": None}
+    return (
+        slot | kept | {"state": "waiting", "reason": None, "digest": None, "receipt": None, "deferred": True}
+    )
 
 
-def accepted(signer: Signer, study_id: str, envelope: Envelope, answer: Answer) -> dict[str, Any]:
+def accepted(
+    signer: Signer, study_id: str, envelope: Envelope, answer: Answer, *, deferred: bool = False
+) -> dict[str, Any]:
     receipt = Receipt(study=answer.study, round=answer.round, site=answer.site, answer=envelope.digest)
     return set_aside(study_id, envelope, answer) | {
         "state": "declined" if answer.refusal else "answered",
         "reason": answer.refusal,
+        "deferred": deferred,
         "digest": receipt.answer,
         "receipt": keys.sign(receipt, signer.key).to_bytes().decode(),
     }

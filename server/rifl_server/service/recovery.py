@@ -29,7 +29,8 @@ RECOVERING = "recovering"
 
 def after_restore(tx: Transaction) -> None:
     lifecycle.new_epoch(tx)
-    unfinished = tx.scalars(select(studies.c.id).where(studies.c.state.in_(lifecycle.TAKING_ANSWERS))).all()
+    in_a_round = studies.c.state.in_((*lifecycle.TAKING_ANSWERS, RECOVERING))
+    unfinished = tx.scalars(select(studies.c.id).where(in_a_round)).all()
     for study_id in unfinished:
         _hold(tx, study_id, "a back-up was restored")
     settle(tx, unfinished)
@@ -156,7 +157,8 @@ def _accept(tx: Transaction, study_id: str, chosen: Select[str]) -> None:
     for site in tx.scalars(chosen).all():
         own = _waiting(study_id).where(assignments.c.site == site).with_only_columns(assignments.c.answer)
         envelope = Envelope.model_validate_json(tx.execute(own).scalar_one())
-        receipts.store(tx, [receipts.accepted(signer, study_id, envelope, envelope.unverified(Answer))])
+        answer = envelope.unverified(Answer)
+        receipts.store(tx, [receipts.accepted(signer, study_id, envelope, answer, deferred=True)])
 
 
 def _waiting(study_id: str) -> Select[str]:

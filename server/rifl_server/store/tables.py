@@ -137,6 +137,7 @@ assignments = Table(  # one for each site that a round asks
     Column("receipt", Text),
     Column("answer", Text),  # without a digest, it is set aside until the study has recovered
     Column("mark", Text),
+    Column("deferred", Boolean),  # it was once set aside, so its receipt goes out with the inbox
     Column("notice", Text),  # the site's latest word on why it has not answered
     Index("assignments_by_state", "state", "study"),
 )

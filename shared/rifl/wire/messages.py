@@ -201,7 +201,7 @@ class Inbox(Message):
     records_wanted: tuple[Digest, ...] = Field(default=(), exclude_if=_is_unused)
     """The studies that wait for this site's records."""
     receipts: tuple[Envelope, ...] = ()
-    """In a carried inbox: for the answers in each study that the site has not acknowledged."""
+    """For answers that were carried or set aside, in each study that the site has not acknowledged."""
     cursor: str = Field(default="", pattern=r"^[0-9a-f]{0,64}$")
     """Sent back as `after`, it makes the next poll wait for a change."""
 

@@ -18,6 +18,7 @@ SLOWEST_LANE = "2"
 def upgrade() -> None:
     _add("coordinator", "epoch", sa.Text(), "")
     op.add_column("coordinator", sa.Column("checked_at", sa.Double()))
+    op.add_column("assignments", sa.Column("deferred", sa.Boolean()))
     for table, name in [
         ("assignments", "notice"),
         ("assignments", "mark"),
