@@ -133,15 +133,22 @@ def test_a_study_and_a_site_that_the_backup_lacks_come_back_round_by_round(world
 
 
 def test_an_open_round_reopens_with_every_receipted_answer_once_all_are_heard(world):
-    *answering, silent = sites = world.add(4)
+    *answering, silent = world.add(4)
     (silent.folder / "site.toml").write_text('[datasets.default]\npath = "patients.csv"\n')
     study = world.hospitals.create(deadline="90s")
     world.back_up()
-    world.run(sites)
+    world.run([*answering[1:], silent])
     world.restore()
     world.set_deadline(study, 1)
     world.run(answering)
+    world.back_up()
+    world.restore()
+    assert all(site.records_wanted for site in world.client.status(study.id).sites)
+    world.run(answering)
     assert world.state(study) == "recovering"
+    for site in answering:
+        serving.act_on(site, inbox.carry_out(world.hub.db, site.folder.name))
+        assert site.store.outbox() == []  # nothing goes twice
     with pytest.raises(RefusedError, match="Resume it"):
         world.client.close_round(study.id)
     world.run([silent])
@@ -149,7 +156,7 @@ def test_an_open_round_reopens_with_every_receipted_answer_once_all_are_heard(wo
     assert (status.state, status.waiting_for) == ("open", [silent.folder.name])
     assert status.deadline.timestamp() > time.time() + 60
     world.run(answering)
-    assert [(len(site.ledger.find("receipt")), site.store.outbox()) for site in answering] == [(1, [])] * 3
+    assert [len(site.ledger.find("receipt")) for site in answering] == [1] * 3
 
 
 def test_a_database_that_was_put_back_by_other_means_recovers_too(world):

@@ -130,10 +130,10 @@ def _send(site: Site, connection: Connection, entry: Entry) -> None:
         _handle_refusal(site, connection, entry, refusal)
         return
     with site.store.transaction():
-        if entry.kind != Answer.KIND:
-            receiving.settle(site, entry)
-        elif reply:  # a coordinator that is recovering gives its receipt later, so the answer stays queued
+        if entry.kind == Answer.KIND and reply:  # a recovering coordinator puts its receipt in a later inbox
             receiving.take_receipt(site, Envelope.parse(reply, "The receipt"))
+        else:
+            receiving.settle(site, entry)
 
 
 def _handle_refusal(site: Site, connection: Connection, entry: Entry, refusal: RefusedError) -> None:
