@@ -106,6 +106,8 @@ class Relay(BaseHTTPRequestHandler):
 
 
 class Agent:
+    program = ("-m", "rifl_agent")
+
     def __init__(self, folder, names, client):
         self.homes = [folder / str(name) for name in names]
         for seed, home in zip(names, self.homes, strict=True):
@@ -118,12 +120,22 @@ class Agent:
         self.start()
 
     def start(self):
-        command = [sys.executable, "-m", "rifl_agent", "run", *self.homes]
+        command = [sys.executable, *self.program, "run", *self.homes]
         self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
 
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+class HastyAgent(Agent):
+    """It backs off for 3 s at most, not 60, or the run would mostly wait."""
+
+    program = (
+        "-c",
+        "from rifl_agent.cli import app; from rifl_agent.sync import serving;"
+        "serving.LONGEST_BACKOFF_SECONDS = 3; app()",
+    )
 
 
 def patiently(call, *arguments, **options):
@@ -156,7 +168,7 @@ class Consortium(ExitStack):
         self.proxy.ports = [replica.port for replica in self.replicas]
         until((self.home / "operator.json").exists)
         self.client = self.enter_context(Client.from_profile(self.home / "operator.json", trust_env=False))
-        self.agents = [Agent(folder, sites, self.client) for sites in AGENTS]
+        self.agents = [HastyAgent(folder, sites, self.client) for sites in AGENTS]
         for agent in self.agents:
             self.callback(agent.kill)
         until(lambda: len(self.client.sites()) == SITES)

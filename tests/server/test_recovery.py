@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from rifl.errors import RefusedError, TrustError
+from rifl.results.findings import SiteCopy
 from rifl.wire import keys
 from rifl.wire.messages import Closure, Inbox, Invitation
 from rifl_agent.release import gate
@@ -257,6 +258,22 @@ def test_only_what_the_coordinator_signed_for_that_site_and_study_counts(on_sqli
         assert site.upload(records).status_code == 422
     site.upload(site.records(study, receipts=[site.receipt_for(site.answer(study))])).raise_for_status()
     assert on_sqlite.audit_head() == before
+
+
+def test_a_result_that_cannot_be_reached_again_is_never_handed_out_as_sound(on_sqlite):
+    """As when release 0.1.0, which gave no closure and had another method, published after the back-up."""
+    hub, (site, *others) = on_sqlite, on_sqlite.sites(3)
+    earlier = hub.published_study([site, *others])
+    study, copy = hub.open_study([site, *others]), site.delivery(earlier).site_copy.unverified(SiteCopy)
+    with hub.db.read() as tx:
+        held = keys.sign(copy.model_copy(update={"study": study.hash}), identity.signer(tx).key)
+    site.upload(site.records(study, site_copy=held)).raise_for_status()
+    for member in (site, *others):
+        assert member.upload(member.answer(study)).status_code == 202
+        member.upload(member.records(study)).raise_for_status()
+    hub.analyse()
+    assert hub.client.status(study.id).state == "disputed"
+    assert others[0].inbox().closures[-1].unverified(Closure).disputed
 
 
 def test_a_round_that_fell_due_in_an_outage_waits_for_its_answers(world):
