@@ -4,14 +4,13 @@ import uuid
 
 import pytest
 
-from rifl_server.console import consortium as consortium_pages
-from rifl_server.console import results, studies
+from rifl_server.console.app import PARTS
 from tests import harness
 
 ID = "0" * 16
 ROUTES = [
-    (method, route.path.format(study_id=ID, invitation_id=ID, name="targets.csv"))
-    for part in (consortium_pages, results, studies)
+    (method, route.path.format(study_id=ID, invitation_id=ID, token_id=ID, name="targets.csv"))
+    for part in PARTS
     for route in part.router.routes
     for method in route.methods
 ]
@@ -33,7 +32,7 @@ def test_the_cookie_and_the_policy_are_strict(consortium, visit):
     reply = visit().post("/sign-in", data={"token": consortium.client.profile.token})
     cookie = reply.headers["set-cookie"]
     assert cookie.startswith("__Host-") and consortium.client.profile.token not in cookie
-    assert {"secure", "httponly", "samesite=strict", "path=/"} <= set(cookie.lower().split("; "))
+    assert {"secure", "httponly", "samesite=lax", "path=/"} <= set(cookie.lower().split("; "))
     for path in ("/sign-in", "/nowhere", "/static/console.js"):
         policy = visit().get(path).headers["content-security-policy"]
         assert (
@@ -66,6 +65,23 @@ def test_a_session_ends_on_signing_out_and_with_its_token(consortium, visit):
     assert leaving.get("/").status_code == revoked.get("/").status_code == 303
 
 
+def test_signing_in_again_ends_the_earlier_session(visit):
+    reader = visit("reader")
+    first = dict(reader.cookies)
+    assert reader.get("/sign-in?then=/sites").headers["location"] == "/console/sites"
+    reader.post("/sign-in", data={"token": reader.token.profile.token})
+    reader.submit("/sign-out")
+    reader.cookies.update(first)
+    assert reader.get("/").status_code == 303
+
+
+def test_signing_in_leads_to_the_very_page_that_was_asked_for(consortium, visit):
+    stranger, wanted = visit(), f"/studies/{ID}/result?label=Most+(80%25)+%26+more"
+    then = stranger.open(wanted).forms["/sign-in"]["then"]
+    reply = stranger.post("/sign-in", data={"token": consortium.client.profile.token, "then": then})
+    assert reply.headers["location"] == f"/console{wanted}"
+
+
 def test_a_forged_form_changes_nothing(consortium, visit):
     operator, site = visit("operator"), uuid.uuid4().hex
     genuine = {"site": site, "form_token": operator.form_token()}
@@ -78,7 +94,7 @@ def test_a_forged_form_changes_nothing(consortium, visit):
     ]:
         assert operator.post("/sites", data=fields, headers=headers).status_code == 403
     assert not invited(consortium, site)
-    assert operator.post("/sites", data=genuine, headers={"sec-fetch-site": "same-origin"}).status_code == 200
+    assert operator.post("/sites", data=genuine, headers={"sec-fetch-site": "same-origin"}).status_code == 303
     assert invited(consortium, site)
 
 
@@ -97,7 +113,16 @@ def test_roles_are_those_of_the_api(consortium, hospitals, visit):
     reader, analyst, colleague = visit("reader"), visit("analyst"), visit("analyst")
     text = harness.study(sites).model_dump_json()
     assert reader.submit("/studies/new", text=text).status_code == 403
-    assert analyst.get("/audit").status_code == 403
+    for path in (
+        "/audit",
+        "/people",
+        f"/people/{ID}",
+        f"/people/{ID}/profile.json",
+        f"/sites/invitations/{ID}",
+    ):
+        assert analyst.get(path).status_code == 403
+    for path in ("/people", f"/people/{analyst.token.id}/revoke", f"/sites/invitations/{ID}/withdraw"):
+        assert analyst.submit(path, name="Nobody").status_code == 403
     assert analyst.submit("/sites", site="uninvited").status_code == 403
     assert analyst.submit("/sites/revoke", site=sites[0]).status_code == 403
 
@@ -115,9 +140,9 @@ def test_roles_are_those_of_the_api(consortium, hospitals, visit):
 def test_an_operator_withdraws_invitations_and_revokes_sites(consortium, hospitals, visit):
     operator, site = visit("operator"), hospitals.add().folder.name
     assert "has enrolled before" in operator.submit("/sites", site=site).text
-    assert operator.submit("/sites", site=site, rekey="true").status_code == 200
+    assert operator.submit("/sites", site=site, rekey="true").status_code == 303
     invitation = next(found for found in consortium.client.invitations() if found.site == site)
-    operator.submit(f"/invitations/{invitation.id}/withdraw")
+    operator.submit(f"/sites/invitations/{invitation.id}/withdraw")
     assert not invited(consortium, site)
     operator.submit("/sites/revoke", site=site)
     assert next(found for found in consortium.client.sites() if found.name == site).revoked_at

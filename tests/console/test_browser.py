@@ -19,7 +19,7 @@ expect.set_options(timeout=120_000)
 
 def tab_to(page, name):
     """Reach a control as someone with only a keyboard does."""
-    for _ in range(60):
+    for _ in range(200):
         page.keyboard.press("Tab")
         label = page.evaluate("(document.activeElement.labels?.[0] ?? document.activeElement).innerText")
         if label.strip().startswith(name):
@@ -54,8 +54,11 @@ def test_a_study_from_sign_in_to_result(chromium, consortium, hospitals, tmp_pat
         tab_to(page, "Name")
         page.keyboard.insert_text(newcomer)
         press(page, "Invite")
-        site = hospitals.add(enrolled=False)
-        enrol(site, Invitation.from_text(page.locator("#invitation").input_value()))
+        site, invitation = hospitals.add(enrolled=False), page.locator("#invitation").input_value()
+        page.reload()
+        assert page.locator("#invitation").input_value() == invitation
+        press(page, "← The sites")
+        enrol(site, Invitation.from_text(invitation))
         expect(page.locator("#sites").get_by_role("row").filter(has_text=newcomer)).to_contain_text(
             "just now"
         )
@@ -63,6 +66,7 @@ def test_a_study_from_sign_in_to_result(chromium, consortium, hospitals, tmp_pat
 
         press(page, "Studies")
         press(page, "New study")
+        press(page, "Edit as a file")
         for wrong, error in (("family = = 1", "line 3"), ('family = "logit"', "model.family")):
             text = f'name = "</textarea>"\n[model]\n{wrong}\n'
             page.get_by_label("Its text").fill(text)

@@ -1,67 +1,38 @@
-"""How the console renders. It extends the report's templates, and escapes text in the same way."""
+"""This console's templates, and the address of a list's other pages."""
 
-from datetime import UTC, datetime
-from functools import cache
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Generic, TypeVar
 
-from fastapi import Request
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi import Query
 
 from rifl.analyses.table import words_of
+from rifl.console.pages import Pages
 from rifl.disclosure.refusals import REASONS
-from rifl.errors import InputError, RefusedError
-from rifl.text import listing, plural
 
-if TYPE_CHECKING:
-    from jinja2 import Environment
+T = TypeVar("T")
 
 ROOT = "/console"
+ROWS = 100
 
-_UNITS = {"day": 86400, "hour": 3600, "minute": 60}
+pages = Pages("rifl_server.console", ROOT, {"reasons": REASONS, "words_of": words_of})
+render, redirect = pages.render, pages.redirect
 
-
-def render(request: Request, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
-    session = getattr(request.state, "session", None)
-    page = _templates().get_template(template)
-    return HTMLResponse(page.render(context, session=session, path=request.url.path), status)
-
-
-def redirect(path: str) -> RedirectResponse:
-    return RedirectResponse(ROOT + path, 303)
+PageNumber = Annotated[int, Query(ge=1, le=10**6)]
+Search = Annotated[str, Query(max_length=200, pattern=r"^[^\x00]*$")]
 
 
-def status_of(error: RefusedError | InputError) -> int:
-    return error.status if isinstance(error, RefusedError) else 422
+@dataclass(frozen=True)
+class Paged(Generic[T]):
+    rows: Sequence[T]
+    total: int
+    number: int
+    size: int = ROWS
 
+    @classmethod
+    def of(cls, rows: Sequence[T], number: int) -> "Paged[T]":
+        return cls(rows[(number - 1) * ROWS : number * ROWS], len(rows), number)
 
-def relative(moment: datetime) -> str:
-    seconds = (moment - datetime.now(UTC)).total_seconds()
-    for unit, length in _UNITS.items():
-        if abs(seconds) >= length * (2 if unit == "day" else 1):
-            number = round(abs(seconds) / length)
-            span = plural(number, unit)
-            return f"in {span}" if seconds > 0 else f"{span} ago"
-    return "in under a minute" if seconds > 1 else "just now"
-
-
-@cache
-def _templates() -> "Environment":
-    # On first use, so that a coordinator that nobody browses starts sooner.
-    from jinja2 import ChoiceLoader, PackageLoader
-
-    from rifl.report.page import templates
-    from rifl.report.wording import attendance
-
-    loaders = [PackageLoader(__package__), PackageLoader("rifl.report")]
-    environment = templates.overlay(loader=ChoiceLoader(loaders))
-    environment.globals = {
-        **templates.globals,
-        "root": ROOT,
-        "attendance": attendance,
-        "reasons": REASONS,
-        "relative": relative,
-        "listed": listing,
-        "plural": plural,
-        "words_of": words_of,
-    }
-    return environment
+    @property
+    def last(self) -> int:
+        return max(1, -(-self.total // self.size))

@@ -13,11 +13,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from starlette.middleware.sessions import SessionMiddleware
 
-from rifl.console import rate_limit
+from rifl.console import guards, rate_limit
 from rifl.errors import RefusedError
 from rifl.wire.api import UserRole
 from rifl_server.console import sessions
-from rifl_server.console.pages import ROOT, render
+from rifl_server.console.pages import ROOT
 from rifl_server.service import access
 from rifl_server.settings import ServerSettings
 
@@ -52,7 +52,7 @@ def install(console: FastAPI, settings: ServerSettings) -> None:
     @console.get(PATH)
     async def leave(request: Request, then: str = "/") -> Response:
         request.session.clear()
-        request.session["then"] = sessions.own_page(then)
+        request.session["then"] = guards.own_page(then)
         with _explained():
             response: Response = await provider.authorize_redirect(request, f"{state.url}{ROOT}{PATH}/back")
         return response
@@ -66,9 +66,8 @@ def install(console: FastAPI, settings: ServerSettings) -> None:
             if None in (_claim(claims, settings.oidc_name_claim), _claim(claims, settings.oidc_role_claim)):
                 claims = {**await provider.userinfo(token=token), **claims}
         secret = await run_in_threadpool(access.sign_in_vouched, state.database, *person(claims, settings))
-        # A redirect would still count as coming from the provider, and lose the strict cookie.
-        response = render(request, "signed_in.html", then=request.session.pop("then", "/"))
-        return sessions.with_cookie(response, secret)
+        then = request.session.pop("then", "/")
+        return await run_in_threadpool(sessions.enter, request, state.database, secret, then)
 
 
 def person(claims: Mapping[str, Any], settings: ServerSettings) -> tuple[str, UserRole]:

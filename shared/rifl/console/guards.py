@@ -24,7 +24,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_OWN_PAGE = re.compile(r"(/[a-z0-9][a-z0-9.-]*)+(\?[\w%=&+.~-]*)?", re.ASCII)
+_OWN_PAGE = re.compile(r"(/[a-z0-9][a-z0-9.-]*)+(\?[!-~]*)?")
 
 
 class SignedOutError(Exception):
@@ -90,5 +90,6 @@ def require_form_token(fields: dict[str, str], expected: str) -> None:
 
 async def _with_headers(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
     response = await respond(request)
-    response.headers.update(HEADERS)
+    for name, value in HEADERS.items():
+        response.headers.setdefault(name, value)
     return response

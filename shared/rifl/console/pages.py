@@ -29,7 +29,8 @@ class Pages:
     ) -> HTMLResponse:
         session = getattr(request.state, "session", None)
         page = self._templates.get_template(template)
-        return HTMLResponse(page.render(context, session=session, path=request.url.path), status)
+        address = {"path": request.url.path, "parameters": dict(request.query_params)}
+        return HTMLResponse(page.render(context, session=session, **address), status)
 
     def redirect(self, path: str) -> RedirectResponse:
         return RedirectResponse(self.root + path, 303)

@@ -2,15 +2,37 @@
 "use strict";
 
 const REFRESH_MS = 2000;
-const FOCUSABLE = "a, button, input, select, [tabindex]";
+const CONTROLS = "a, button, input:not([type=hidden]), select, textarea, summary, [tabindex]";
+const TYPED = "input:not([type=hidden]), select, textarea";
 
-// Replace each live region whose content has changed, keeping the keyboard's place and any scrolling.
+// A control is known by what it does, never by its place, which an update may give to another.
+function identity(control) {
+  const own = ["href", "name", "type", "aria-label"].map((name) => control.getAttribute(name));
+  const value = control.matches("button") ? control.value : control.closest("details")?.id;
+  return JSON.stringify([control.tagName, control.form?.getAttribute("action"), value, ...own]);
+}
+
+// Replace a live region, keeping the focus, what was typed, and the place on screen of the control in use.
+// It waits while someone types in it or points at one of its controls, or if the focused one would vanish.
 function update(region, fresh) {
-  const focused = [...region.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+  const twins = new Map([...fresh.querySelectorAll(CONTROLS)].map((one) => [identity(one), one]));
+  const focused = region.contains(document.activeElement) ? document.activeElement : null;
+  const successor = focused && twins.get(identity(focused));
+  const pointed = document.querySelector(":is(a, button, summary, label):hover");
+  if (region.contains(pointed) || (focused && (!successor || focused.matches(TYPED)))) return false;
+
+  const anchor = pointed ?? document.activeElement;
+  const top = anchor.getBoundingClientRect().top;
   const scrolled = region.querySelector(".scrolls")?.scrollLeft;
+  for (const typed of region.querySelectorAll(TYPED)) twins.get(identity(typed))?.replaceWith(typed);
+  for (const fold of region.querySelectorAll("details[id]"))
+    fresh.querySelector(`#${fold.id}`)?.toggleAttribute("open", fold.open);
   region.replaceChildren(...fresh.childNodes);
-  region.querySelectorAll(FOCUSABLE)[focused]?.focus({ preventScroll: true });
+  successor?.focus({ preventScroll: true });
   if (scrolled) region.querySelector(".scrolls")?.scrollTo(scrolled, 0);
+  const moved = (anchor === focused ? successor : anchor).getBoundingClientRect().top - top;
+  if (top >= 0 && top < innerHeight) scrollBy(0, moved);
+  return true;
 }
 
 async function refresh(regions) {
@@ -22,15 +44,28 @@ async function refresh(regions) {
     const page = new DOMParser().parseFromString(text || "", "text/html");
     for (const region of regions) {
       const fresh = page.getElementById(region.id);
-      if (fresh && fresh.innerHTML !== region.innerHTML) update(region, fresh);
-      if (fresh && !("live" in fresh.dataset)) delete region.dataset.live; // it has settled
+      if (!fresh) continue;
+      const content = fresh.innerHTML;
+      if (content !== shown.get(region) && !update(region, fresh)) continue;
+      shown.set(region, content);
+      if (!("live" in fresh.dataset)) delete region.dataset.live; // it has settled
     }
   }
   const live = [...regions].filter((region) => "live" in region.dataset);
   if (live.length) setTimeout(refresh, REFRESH_MS, live);
 }
 
+// A page that answers a refused form takes its own address back, so that Reload does not send the form again.
+const home = document.querySelector("link[rel=canonical]");
+if (home) history.replaceState(null, "", home.href);
+
+// The second click of a double click would drop the reply to the first.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+});
+
 const live = document.querySelectorAll("[data-live]");
+const shown = new Map([...live].map((region) => [region, region.innerHTML]));
 if (live.length) setTimeout(refresh, REFRESH_MS, live);
 
 for (const chooser of document.querySelectorAll("[data-fills]")) {
@@ -50,7 +85,7 @@ for (const button of document.querySelectorAll("[data-copies]")) {
 }
 
 // Select the line that an error in a study file names, or the one line that sets the field it names.
-const faulty = document.querySelector("textarea[aria-invalid]");
+const faulty = document.querySelector("#text[aria-invalid]");
 if (faulty) {
   const error = document.getElementById("error").textContent;
   const lines = faulty.value.split("\n");

@@ -1,0 +1,1 @@
+"""Forms that stand for documents, such as a study."""
