@@ -72,8 +72,8 @@ class Analyst:
         return [{name: part for name, part in answer.items() if name != "file"} for answer in answers]
 
     def ask_each(self, table, models, **fields):
-        """One table's answer to each model, as the analyses of one study."""
-        analyses = [{"name": str(at), "model": model} for at, model in enumerate(models)]
+        """One table's answer to each model, as the analyses of one study. Each primary one has a Table 1."""
+        analyses = [{"name": str(at), "role": "primary", "model": model} for at, model in enumerate(models)]
         return self.ask([table], None, analyses=analyses, **fields)[0]["analyses"]
 
 

@@ -20,8 +20,6 @@ from rifl.pipeline.prepared import Prepared
 from rifl.simulation.extended import TARGET
 from rifl.simulation.in_memory import answer_in_memory, simulated_protection
 from rifl.study.study import Study
-from rifl_agent.commands.screens import _protection
-from rifl_agent.storage.policy import Policy
 from tests.extended.test_studies import (
     BINARY,
     DESIGNS,
@@ -131,7 +129,7 @@ def test_sites_that_agree_on_the_targets_alone_share_no_model():
 
 @pytest.mark.parametrize("name", [*DESIGNS, "on targets"])
 def test_the_approval_screen_names_what_is_exact(name):
-    words = _protection(DESIGNS[name].study if name in DESIGNS else ON_TARGETS, Policy())
+    words = protection_in_words(DESIGNS[name].study if name in DESIGNS else ON_TARGETS, exact=False)
     if "highdim" in name or "lasso" in name:
         assert words.endswith("EXACT: which terms a lasso kept in its model (their slopes carry noise).")
     else:

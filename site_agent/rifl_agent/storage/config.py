@@ -90,6 +90,10 @@ class Config(Message):
             raise InputError(
                 f"{path} is not valid TOML: {error}. Put Windows paths in 'single quotes'."
             ) from None
+        except InputError:
+            raise
+        except ValueError:
+            raise InputError(f"{path} holds a number with thousands of digits. Correct it.") from None
 
 
 def template(data: str) -> str:
