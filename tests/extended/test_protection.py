@@ -17,6 +17,7 @@ from rifl.errors import FitError
 from rifl.models.population import describe_population
 from rifl.models.sample import Sample
 from rifl.pipeline.prepared import Prepared
+from rifl.report.briefing import protection as protection_in_words
 from rifl.simulation.extended import TARGET
 from rifl.simulation.in_memory import answer_in_memory, simulated_protection
 from rifl.study.study import Study
