@@ -174,7 +174,7 @@ def from_command(design, tables, targets, rng):
             done = CliRunner().invoke(
                 app, ["fit", str(study), str(file), "--json", *([] if rng else ["--exact"])]
             )
-            if done.exit_code:
+            if not done.stdout.startswith("{"):
                 sys.exit(f"`rifl-agent fit` failed for {' with '.join(design)}: {done.output[-500:]}")
             answers.append(json.loads(done.stdout))
     return answers

@@ -18,7 +18,6 @@ from rifl.inference.inputs import Outputs
 from rifl.simulation.in_memory import answer_in_memory
 from rifl.simulation.observational import ObservationalDesign
 from rifl.simulation.planning import PlannedConsortium
-from rifl.study.study import Study
 
 BATCHES, CONSORTIA, FAR = 10, 60, 2.5
 ADJUSTERS = (0.5, -0.4, 0.3, 0.2)
@@ -28,7 +27,10 @@ FAMILIES = ("logistic", "cox")
 
 
 def planned(label, adjusters=ADJUSTERS, model=None, **options):
-    options = {"event_rate": 0.3, "exposed": 0.4, "terms": 1 + len(adjusters)} | options
+    options = {
+        "event_rate": 0.3,
+        "exposed": 0.4,
+    } | options
     plan = PlannedConsortium(**options)
     size = f"{plan.sites} of {plan.patients}".replace("-", " to ")
     design = replace(
@@ -60,6 +62,10 @@ def weights():
             f"{kind}, {overlap} overlap", family=family, weights=kind, confounding=confounding, **sites
         )
 
+    yield planned(
+        "att, poor overlap", family="poisson", weights="att", confounding=1.6, event_rate=1, **SMALL
+    )
+
 
 def both():
     for family, kind in zip(FAMILIES, ("overlap", "ate"), strict=True):
@@ -77,10 +83,12 @@ def lasso():
 class RiskDesign(ObservationalDesign):
     """The same patients, and the difference in their risks by the end of follow-up."""
 
-    @cached_property
-    def study(self):
-        fields = super().study.model_dump(exclude_unset=True, exclude={"targets"})
-        return Study.parse(fields | {"analysis": {"kind": "risk", "times": [1]}, "arm": "x1"}, "The study")
+    def study_fields(self):
+        return super().study_fields() | {
+            "analysis": {"kind": "risk", "times": [1]},
+            "arm": "x1",
+            "targets": None,
+        }
 
     @cached_property
     def truth(self):
@@ -108,9 +116,14 @@ def held_out():
     """Designs that chose no constant."""
     other = {"sites": 21, "patients": "80-400", "effect": -0.7, "adjusters": (0.3, 0.6, -0.2, 0.2, 0.1, 0.4)}
     yield planned(
-        "att, poor overlap", family="poisson", weights="att", confounding=1.6, event_rate=1, **other
+        "ate, poor overlap", family="poisson", weights="ate", confounding=1.3, event_rate=2, **other
     )
-    yield planned("ate, poor overlap", family="gaussian", weights="ate", confounding=1.6, **other)
+    yield planned("att, poor overlap", family="gaussian", weights="att", confounding=1.3, **other)
+    gaps = {"family": "poisson", "missing": 0.3, "event_rate": 1} | other
+    yield planned("30% of two confounders imputed", **gaps)
+    yield planned(
+        "30% of a continuous exposure imputed", gaps_in="exposure", exposed=None, confounding=0.5, **gaps
+    )
     yield planned("overlap", family="fine_gray", weights="overlap", **other)
     yield planned(
         "overlap, 15% treated", family="risk_ratio", weights="overlap", exposed=0.15, event_rate=0.12, **other

@@ -25,6 +25,7 @@ LINEAR_BIAS, LOGISTIC_BIAS = 0.15, 0.25
 # Imputation and propensity weights: benchmarks/validate_observational.py.
 FEW_DONORS = 2.5  # variance between imputations grows by this, times the predictors for each observed event
 UNMATCHED_WEIGHT = 30  # the k-th most extreme patient stands for at most k times this many
+SHARED_SHORTFALL = 3  # how many times the variance counts that a sample's weights lack
 SELECTION_Z = 0.7  # a lasso's penalty, as a share of the largest score that noise would give
 
 # Noise: benchmarks/audit.py.

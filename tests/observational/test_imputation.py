@@ -66,7 +66,7 @@ def test_a_level_that_is_predicted_perfectly_is_imputed_so():
     equations = ChainedEquations(
         [np.where(lacking, np.nan, pregnant)[:, None], male[:, None]], rng.random((600, 1))
     )
-    drawn = np.array([pregnant[equations.donors(1, rng)[0]] for _ in range(20)])
+    drawn = np.array([pregnant[equations.donors(1, rng)[0][-1]] for _ in range(20)])
     assert drawn[:, male[:200] == 1].mean() < 0.03
     assert drawn[:, male[:200] == 0].mean() == pytest.approx(0.5, abs=0.1)
 
@@ -99,6 +99,19 @@ def test_values_missing_given_the_outcome_bias_complete_cases_and_not_imputation
     assert abs(filled.coef[0] - whole.coef[0]) < 0.05
     assert dropped.coef[0] - whole.coef[0] < -0.6
     assert (filled.n, whole.n) == (6000, 6000)
+
+
+@pytest.mark.parametrize(("family", "n"), [("cox", 60_000), ("poisson", 20_000)])
+def test_a_ratio_is_not_weakened_where_other_covariates_are_strong(family, n):
+    """With a line in the count, or in the event and the Nelson-Aalen hazard, it would be."""
+    rng = np.random.default_rng(12)
+    x, z = rng.standard_normal((2, n))
+    drawn = FAMILIES[family].draw(rng, x[:, None], 0.5 * x + 0.8 * z - 1, 0)
+    table = {"x": x, "z": z, "died": drawn.y} | ({} if drawn.time is None else {"days": drawn.time})
+    asked = imputed("x", "z", family=family, outcome=SURVIVAL if family == "cox" else {"column": "died"})
+    whole = reply(asked, table, exact=True).summary.coef
+    table["x"] = np.where(rng.random(n) < 0.25 + 0.3 * (drawn.y > 0), np.nan, x)
+    assert_allclose(reply(asked, table, exact=True).summary.coef, whole, rtol=0.04)
 
 
 def test_with_no_gaps_the_answer_is_that_of_no_imputation():

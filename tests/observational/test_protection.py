@@ -144,7 +144,7 @@ def test_a_column_that_nothing_predicts_is_drawn_from_many_donors():
     values -= outcome * (values[1500:] * outcome[1500:]).mean()
     values[:1500] = np.nan
     equations = ChainedEquations([values], outcome)
-    assert np.bincount(np.concatenate([equations.donors(1, rng)[0] for _ in range(20)])).max() < 20 * 25
+    assert np.bincount(np.concatenate([equations.donors(1, rng)[0][-1] for _ in range(20)])).max() < 20 * 25
 
 
 def test_weights_that_leave_a_few_patients_give_no_answer():

@@ -59,6 +59,17 @@ def match(donors: Floats, recipients: Floats, rng: np.random.Generator) -> Ints:
     return np.asarray(ranked[near])
 
 
+def rematch(values: Floats, means: Floats, wanted: Floats, chosen: Ints, rng: np.random.Generator) -> Ints:
+    """Donors whose values are near the `chosen` ones', plus the gap between their means and the `wanted`.
+
+    A large count puts its patient past most donors, and also weighs most in the fit. The nearest donors' own
+    values would weaken the effect. Their residuals do not (Schenker and Taylor, CSDA 22, 1996).
+    """
+    unit = means @ values / max(float(means @ means), 1e-300)  # of the means, in that of the values
+    aims = values[chosen] + unit * (wanted - means[chosen])
+    return match(values[:, None], aims[:, None], rng)
+
+
 def _among_ties(means: Floats, near: Ints, uniforms: Floats, rng: np.random.Generator) -> Ints:
     """Any donor with the same mean, lest a few serve everyone. They are first resampled among themselves,
     since drawn coefficients add no uncertainty within such a group (Rubin and Schenker, JASA 81, 1986)."""

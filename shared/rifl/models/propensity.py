@@ -11,7 +11,7 @@ the total add up to the sandwich of the stacked equations (Lunceford and Davidia
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -35,12 +35,17 @@ def tilt(scores: Floats, rest: Floats, weighting: Weighting) -> Floats:
     return scores**up * rest**down
 
 
+class Shortfall(NamedTuple):
+    ratio: float  # of the variance that the scores lead one to expect, to that of the weights in hand
+    shares: Floats  # each row's, of the former
+
+
 class PropensityScores:
     """Fitted by maximum likelihood, under which overlap weights balance every column's mean exactly."""
 
     def __init__(self, x: Floats, treated: Bools, weighting: Weighting, base: Floats | None = None) -> None:
         """`x` is (n, p). `base` are the study's own weights, which these multiply."""
-        self.treated = treated
+        self.treated, self.bounded = treated, weighting == "overlap"
         self.base = np.ones(len(x)) if base is None else base / base.mean()
         sample = Sample(x, treated.astype(float), weights=None if base is None else self.base)
         self._model = BinomialLikelihood(sample)
@@ -77,16 +82,19 @@ class PropensityScores:
             total += weights
         return np.asarray(total * self.tilt * (self.base / (self.base @ self.tilt)) ** 2)
 
-    @property
-    def effective_sizes(self) -> Floats:
-        """Kish's, of the untreated and the treated."""
-        sums, squares = (np.bincount(self.treated, self.weights**power) for power in (1, 2))
-        return np.asarray(sums**2 / squares)
+    def shortfall(self, moves: Floats | None = None) -> Shortfall:
+        """Of the weights alone; or given the length of each row's move, of an estimate.
 
-    @property
-    def shortfall(self) -> float:
-        """How many times the expected variance of the weights exceeds that of the weights in hand."""
-        return float(self.expected_squares.sum() / (1 / self.effective_sizes).sum())
+        Outcomes may vary most just where an arm is scarce. The other arm's rows show that too.
+        """
+        arm = self.treated.astype(np.intp)
+        shares, spreads = self.weights / np.bincount(arm, self.weights)[arm], np.ones(len(arm))
+        if moves is not None:
+            squares = np.square(moves / shares)
+            usual = np.bincount(arm, shares * squares)[arm]
+            np.divide(squares, usual, out=spreads, where=usual > 0)
+        expected = spreads * self.expected_squares
+        return Shortfall(float(expected.sum() / (spreads @ shares**2)), expected / expected.sum())
 
     def through_logits(self, gradient: Callable[[slice], Floats]) -> Iterator[tuple[slice, Floats]]:
         """In blocks, each row's influence on k numbers, given their derivatives in some rows' logits."""

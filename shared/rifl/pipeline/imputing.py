@@ -100,7 +100,7 @@ class Imputer:
         protection: Protection,
     ) -> None:
         """`values` are the covariates by key, in the `outline`'s rows."""
-        from rifl.models.imputation import ChainedEquations, design_columns, outcome_columns  # loads Numba
+        from rifl.models import imputation  # loads Numba
 
         assert model.imputation
         self.values, self.sweeps, sample = values, model.imputation.sweeps, outline.sample
@@ -124,7 +124,12 @@ class Imputer:
         if sum(sizes[a] * sizes[b] for a, b in crossed) > limits.STEP_TERMS:
             raise FitError("too_many_terms", "The interactions make too many terms to impute from.")
         blocks = [self._terms(source, distinct[source.identity]) for source in self.sources]
-        self.equations = ChainedEquations([*blocks, design_columns(sample)], outcome_columns(sample), crossed)
+        blocks.append(imputation.design_columns(sample))
+        family, counted = model.distribution, model.distribution.outcome == "count"
+        outcome = imputation.outcome_columns(sample, counted=counted)
+        log_linear = family.measure not in ("odds ratio", "difference")
+        private = imputation.risk_columns(blocks, sample) if log_linear else {}
+        self.equations = imputation.ChainedEquations(blocks, outcome, crossed, private, rematching=counted)
         self.recipients = {at: np.flatnonzero(~self.sources[at].observed) for at in self.equations.predictors}
 
         # Few donors bias every small site alike, which Rubin's rules do not know.
@@ -142,11 +147,11 @@ class Imputer:
         values, donations = dict(self.values), {}
         self._draws += 1
         for at, donors in self.equations.donors(self.sweeps, rng).items():
-            donations[at] = Donation(self.recipients[at], donors)
-            self._copies[at] += np.bincount(donors, minlength=len(self._copies[at]))
+            donations[at] = Donation(np.tile(self.recipients[at], len(donors)), donors.ravel())
+            self._copies[at] += np.bincount(donors.ravel(), minlength=len(self._copies[at]))
             for key in (key for key in self.sources[at].keys if not key.startswith(AUXILIARY)):
                 values[key] = values[key].copy()
-                values[key][self.recipients[at]] = values[key][donors]
+                values[key][self.recipients[at]] = values[key][donors[-1]]
         return values, donations
 
     def copies(self) -> Floats:

@@ -9,8 +9,10 @@ from rifl.arrays import Floats, Ints
 from rifl.disclosure.diagnostics import Steps, protect_missing_information
 from rifl.disclosure.noise import COUNT_SD
 from rifl.disclosure.protection import Protection
+from rifl.method import SHARED_SHORTFALL
 from rifl.models.glm_diagnostics import MOST_LEVERAGE
 from rifl.models.influence import Influence, lengths, standardised
+from rifl.models.propensity import PropensityScores
 from rifl.models.rubin import Pooled, pool
 from rifl.pipeline.completion import Completed
 from rifl.pipeline.diagnosis import Diagnosis
@@ -43,7 +45,7 @@ class Pool:
         self._given: list[Floats] = []
         self._covariances: list[Floats] = []
         self._between = 1.0
-        self._weight_share = 0.0
+        self._weight_share = self._variance_share = 0.0  # the most that one patient makes of a shortfall
 
     def add(self, completed: Completed, estimate: Estimate) -> None:
         sample, cov = completed.sample, estimate.cov
@@ -51,18 +53,7 @@ class Pool:
             self._diagnosis.add(completed)
         moves = estimate.moves() if self.has_steps else self._moves
         if completed.weighted:
-            scores, known = completed.weighted.scores, summed_by(moves, self._units)
-            cov = cov - known.T @ known
-            moves = moves + scores.through_weights(moves)
-            if self.calibrated:  # as if the propensity model too were fitted without the row
-                moves /= 1 - scores.leverage[:, None]
-            estimated = summed_by(moves, self._units)
-            cov += estimated.T @ estimated
-            if self.calibrated:
-                self._shortfalls.append(scores.shortfall)
-                cov *= max(scores.shortfall, 1)
-                squares = sample.by_patient(scores.expected_squares)
-                self._weight_share = max(self._weight_share, squares.max() / squares.sum())
+            cov, moves = self._with_estimated_weights(completed.weighted.scores, cov, moves)
         self._moves = self._moves + moves
         for recipients, donors in completed.donations.values():
             given = moves[recipients]
@@ -77,6 +68,30 @@ class Pool:
         self._values.append(estimate.values)
         self._given.append(estimate.cov)
         self._covariances.append(cov)
+
+    def _with_estimated_weights(
+        self, scores: PropensityScores, cov: Floats, moves: Floats
+    ) -> tuple[Floats, Floats]:
+        total = moves + scores.through_weights(moves)
+        if self.calibrated:  # as if the propensity model too were fitted without the row
+            total /= 1 - scores.leverage[:, None]
+        known, estimated = (summed_by(each, self._units) for each in (moves, total))
+        raised = self._for_poor_overlap(scores, cov, moves) if self.calibrated and not scores.bounded else 1
+        return raised * (cov - known.T @ known + estimated.T @ estimated), total
+
+    def _for_poor_overlap(self, scores: PropensityScores, cov: Floats, moves: Floats) -> float:
+        """What a sample lacks is also a bias that sites share, so it counts several times."""
+        sizes = lengths((moves / np.sqrt(np.maximum(cov.diagonal(), 1e-300))).T)
+        blind, own = scores.shortfall(), scores.shortfall(sizes)
+        self._shortfalls.append(blind.ratio)
+        shares = summed_by(np.column_stack([blind.shares, own.shares]), self._patients)
+        ratio = max(blind.ratio, own.ratio, 1)
+        raised = 1 + SHARED_SHORTFALL * (ratio - 1)
+        self._weight_share = max(self._weight_share, shares[:, 0].max())
+        self._variance_share = max(
+            self._variance_share, min(SHARED_SHORTFALL * ratio / raised * shares.max(), 1)
+        )
+        return raised
 
     @property
     def rubin(self) -> Pooled:
@@ -144,7 +159,7 @@ class Pool:
             return Influence(size, change, None, sparsity)
         units = summed_by(moves, self._units)
         largest = units[lengths(units.T).argmax()]
-        return Influence(size, max(change, size**2, self._weight_share), largest, sparsity)
+        return Influence(size, max(change, size**2, self._variance_share), largest, sparsity)
 
 
 def summed_by(moves: Floats, codes: Ints | None) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +18,6 @@ from rifl.pipeline.rows import Gap, Rows
 from rifl.pipeline.steps import STEPS
 from rifl.simulation.hospital import SimulatedPopulation
 from rifl.simulation.regression import RegressionDesign
-from rifl.study.study import Study
 
 INCOMPLETE = 2  # adjusters have gaps
 DEPENDENCE = 1.5  # the log odds ratio of a gap, for a bad outcome
@@ -58,9 +57,8 @@ class ObservationalDesign(RegressionDesign):
     gaps_in: Literal["adjusters", "exposure"] = "adjusters"
     complete_cases: bool = False
 
-    @cached_property
-    def study(self) -> Study:
-        fields: dict[str, Any] = super().study.model_dump(exclude_unset=True)
+    def study_fields(self) -> dict[str, Any]:
+        fields = super().study_fields()
         model = fields["model"]
         exposure, *adjusters = model["covariates"]
         if self.population.exposed is not None:
@@ -70,7 +68,7 @@ class ObservationalDesign(RegressionDesign):
             model["propensity"] = {"treatment": "x1", "weights": self.weights, "covariates": adjusters}
         if self.missing and not self.complete_cases:
             model.setdefault("missing", "impute")
-        return Study.parse(fields, "The simulated study")
+        return fields
 
     @property
     def truth(self) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,9 @@ class RegressionDesign:
 
     @cached_property
     def study(self) -> Study:
+        return Study.parse(self.study_fields(), "The simulated study")
+
+    def study_fields(self) -> dict[str, Any]:
         family = self.population.family
         covariates: list[dict[str, object]] = [{"column": f"x{j}"} for j in range(1, len(self.slopes) + 1)]
         outcome = {"column": "y"} | ({"time": "time"} if FAMILIES[family].outcome == "time_to_event" else {})
@@ -63,7 +67,7 @@ class RegressionDesign:
             "model": {"family": family, "outcome": outcome, "covariates": covariates, **self.model_options},
             "targets": [{"squared_norm": True} if self.squared_norm else "x1"],
         }
-        return Study.parse(fields | dict(self.study_options), "The simulated study")
+        return fields | dict(self.study_options)
 
     @property
     def truth(self) -> float:
