@@ -77,6 +77,14 @@ def test_an_invitation_works_once_and_may_be_repeated_by_its_site(hospitals):
     assert diagnosis(site) == {}
 
 
+def test_a_revoked_site_cannot_enrol_again_with_its_old_invitation(consortium, hospitals):
+    site = hospitals.add(enrolled=False)
+    enrol(site, invitation := hospitals.invitation(site))
+    consortium.client.revoke_site(site.folder.name)
+    with pytest.raises(RefusedError, match="revoked"):
+        enrol(site, invitation)
+
+
 def test_an_invitation_pins_the_coordinator(hospitals):
     site = hospitals.add(enrolled=False)
     invitation = hospitals.invitation(site)

@@ -20,6 +20,9 @@ def enrol(site: Site, invitation: Invitation, *, offline: bool = False) -> None:
     entry = gate.enrolment(site, invitation.secret)
     rotated = {change.envelope.unverified(KeyChange).old_key for change in site.ledger.find(KeyChange.KIND)}
     if known and receiving.new_key_of(entry) in {known.key, *rotated}:  # this invitation has done its work
+        if known.key and not offline:  # but the site may have been revoked since
+            with Connection(site) as connection:
+                connection.poll(site.key(known.key))
         return
     pinned = invitation.coordinator_key
     # Keys after the pinned one may have been lost in a restore. They still vouch for what they signed.
