@@ -134,7 +134,7 @@ def test_the_approval_screen_names_what_is_exact(name):
     if "highdim" in name or "lasso" in name:
         assert words.endswith("EXACT: which terms a lasso kept in its model (their slopes carry noise).")
     else:
-        assert words.startswith("Every number carries noise")
+        assert words.startswith("Every number carries random noise")
 
 
 @pytest.mark.parametrize("design", [TATE, HIGHDIM, MAXIMIN, LASSO])

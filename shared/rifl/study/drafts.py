@@ -39,7 +39,9 @@ def feasibility_of(draft: Study, deadline: str | None = None) -> Study:
         "quorum": 1,
         "analyses": analyses,
     }
-    kept = draft.model_dump(include={"description", "dataset", "sites", "seed"}, exclude_defaults=True)
+    kept = draft.model_dump(
+        include={"ethics", "description", "dataset", "sites", "seed"}, exclude_defaults=True
+    )
     return Study.parse(kept | fields, "The draft")
 
 
