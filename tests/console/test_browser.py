@@ -112,7 +112,7 @@ def test_a_study_from_sign_in_to_result(chromium, consortium, hospitals, tmp_pat
         rows = csv.DictReader(link("Sites (CSV)").decode("utf-8-sig").splitlines())
         assert f"'{newcomer}" in {row["site"] for row in rows}
         assert link("Word").startswith(b"PK")
-        page.get_by_text("Download a table or figure").click()
+        page.get_by_text("download a table or figure").click()
         assert link("Figure 1 as SVG") == result.file("figure-1.svg")
         assert link("Table 1 as CSV") == result.file("table-1.csv")
 

@@ -1,8 +1,11 @@
 """A result as a page, and its downloads."""
 
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
+from markupsafe import Markup
 
 from rifl.report.result import Result
 from rifl.schema import Name, StudyId
@@ -23,13 +26,31 @@ def _opened(db: Db, session: SignedIn, study_id: StudyId, label: Name | None = N
 Opened = Annotated[Result, Depends(_opened)]
 
 
-@router.get("/result")
-def show_result(request: Request, result: Opened, study_id: StudyId) -> Response:
-    from rifl.report.downloads import files_of
-    from rifl.report.page import sections
+@dataclass(frozen=True)
+class _View:
+    digest: str | None
+    with_answers: bool
+    result: Result = field(compare=False)
 
-    context = sections(result, result.digest)
-    return render(request, "result.html", study_id=study_id, files_of=files_of, **context)
+
+@lru_cache(maxsize=8)
+def _laid_out(view: _View) -> tuple[Markup, list[dict[str, object]]]:
+    """A result never changes, and its figures are slow to draw."""
+    from rifl.report.downloads import files_of
+    from rifl.report.page import sections, templates
+
+    context = sections(view.result, view.digest)
+    exhibits = [
+        {"number": one.number, "title": one.title, "stem": one.stem, "files": [*files_of(one)]}
+        for one in context["paper"].exhibits
+    ]
+    return Markup(templates.get_template("sections.html").render(context)), exhibits
+
+
+@router.get("/result")
+def show_result(request: Request, session: SignedIn, result: Opened, study_id: StudyId) -> Response:
+    article, exhibits = _laid_out(_View(result.digest, session.actor.answers, result))
+    return render(request, "result.html", study_id=study_id, study=result, article=article, exhibits=exhibits)
 
 
 @router.get("/comparison")

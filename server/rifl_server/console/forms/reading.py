@@ -47,7 +47,7 @@ class Reading:
         self.faults.setdefault(control, cause[:1].upper() + cause[1:].removesuffix(".") + ".")
 
     def _named(self, cause: str, at: Path) -> Path:
-        """The field that it names: one within `at`, or else beside it. In a mapping, a row's key is quoted."""
+        """The field that it names, within `at` or else beside it. In a mapping, a row's key is quoted."""
         names = [tuple(name.split(".")) for name in re.findall(r"`([\w.]+)`", cause)]
         within = sorted((path for path in self._controls if path[: len(at)] == at), key=len)
         found = [path for name in names for path in within if path[-len(name) :] == name]
