@@ -1,4 +1,4 @@
-"""The coordinator's console in a large, simulated consortium: python -m benchmarks.console [sqlite|postgresql]."""
+"""The console of a large, simulated consortium: python -m benchmarks.console [sqlite|postgresql]."""
 
 import statistics
 import sys
@@ -78,9 +78,10 @@ def populate(hub):
 
 
 def timed(browser, path):
-    start = time.perf_counter()
+    """Wall time, and this process's CPU time: the coordinator's and the client's, but not PostgreSQL's."""
+    start, spent = time.perf_counter(), time.process_time()
     browser.get(path).raise_for_status()
-    return time.perf_counter() - start
+    return time.perf_counter() - start, time.process_time() - spent
 
 
 def main(engines=("sqlite", "postgresql")):
@@ -98,8 +99,9 @@ def main(engines=("sqlite", "postgresql")):
             heading(f"Console on {engine}: {SITES:,} sites, {STUDIES:,} studies, {ENTRIES:,} audit entries")
             for name, path in pages.items():
                 first, *later = (timed(browser, path) for _ in range(1 + REPEATS))
-                median = statistics.median(later)
-                row(name, seconds(median), f"first time {seconds(first)}", seconds(TARGET), median < TARGET)
+                wall, cpu = map(statistics.median, zip(*later, strict=True))
+                beside = f"CPU {seconds(cpu)}; first time {seconds(first[0])}, CPU {seconds(first[1])}"
+                row(name, seconds(wall), beside, seconds(TARGET), wall < TARGET)
 
 
 if __name__ == "__main__":

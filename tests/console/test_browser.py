@@ -3,16 +3,22 @@
 import csv
 import json
 import re
+import ssl
 import uuid
+from base64 import b64encode
+from hashlib import sha256
 
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from playwright.sync_api import expect
 
 from rifl.wire.messages import Invitation
 from rifl_agent.sync import serving
 from rifl_agent.sync.enrolling import enrol
 from tests import harness
-from tests.report.browser import layout_faults, open_page
+from tests.report.browser import FLAGS, layout_faults, open_page
 from tests.report.samples import HOSTILE, LONG
+from tests.server.support import Site, unique
 
 expect.set_options(timeout=120_000)
 
@@ -147,3 +153,93 @@ def test_a_study_from_sign_in_to_result(chromium, consortium, hospitals, tmp_pat
         press(page, "Sign out")
         expect(page.get_by_role("heading", level=1)).to_have_text("Sign in")
         assert all(url.startswith(profile.url) for url in requested)
+
+
+def sign_in(page, coordinator):
+    page.goto(f"{coordinator.url}/console/sign-in")
+    page.get_by_label("Token").fill(coordinator.profile.token)
+    press(page, "Sign in")
+
+
+def test_the_form_by_keyboard_with_reload_and_back(chromium, coordinator, monkeypatch):
+    def enter(label, text):
+        tab_to(page, label)
+        page.keyboard.type(text)
+
+    coordinator.sites(3)
+    name = unique("Typed")
+    # Chromium keeps no page for Back from a host that it does not trust.
+    certificate = ssl.get_server_certificate(("127.0.0.1", coordinator.port)).encode()
+    key = x509.load_pem_x509_certificate(certificate).public_key()
+    pin = b64encode(sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).digest())
+    trusting = [*FLAGS, f"--ignore-certificate-errors-spki-list={pin.decode()}"]
+    monkeypatch.setattr("tests.report.browser.FLAGS", trusting)
+    with open_page(chromium) as page:
+        sign_in(page, coordinator)
+        page.goto("about:blank")  # as a link in an e-mail, on another site
+        page.set_content(f'<a href="{coordinator.url}/console/studies/new">A link</a>')
+        press(page, "A link")
+        enter("Study name", name)
+        enter("Model", "Logistic")
+        enter("Outcome column", "died")
+        press(page, "Add a covariate")
+        expect(page.get_by_role("group", name="Covariate 3").get_by_label("Column")).to_be_focused()
+        page.keyboard.type("drug")
+        enter("Levels", "no, no")
+        enter("Who is assumed to agree", "More")
+        press(page, "Preview")
+        expect(page.get_by_role("alert")).to_contain_text("Covariate 3, Levels: 'no' appears twice")
+        expect(page.locator("[aria-invalid]")).to_be_focused()
+        assert not layout_faults(page)
+        page.keyboard.press("Control+A")
+        page.keyboard.type("no, yes")
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        page.reload()
+        expect(page.get_by_label("Preview")).to_contain_text("How died depends on drug")
+        press(page, "Create this study")
+        created = page.url
+        page.go_back()
+        expect(page.get_by_label("Study name")).to_have_value(name)
+        press(page, "Create this study")
+        assert page.url == created
+
+        enter("New deadline", "1h")
+        press(page, "Extend")
+        expect(page.get_by_role("alert").first).to_contain_text("already later")
+        assert page.url == created
+        page.get_by_label("New deadline").fill("30d")
+        page.get_by_role("button", name="Extend").dblclick()
+        expect(page.locator("#state")).to_contain_text("in 30 days")
+        page.reload()
+    done = [entry.action for entry in coordinator.client.audit(search=created.rpartition("/")[2])]
+    assert done == ["study.created", "study.extended"]
+
+
+def test_live_updates_move_neither_focus_nor_targets_and_keep_what_was_typed(chromium, coordinator):
+    tag = unique("Live")
+    first, second, third = (Site(coordinator, f"{tag} {letter}") for letter in "abc")
+    enrolments = [site.enrolment() for site in (first, second, third)]
+    with open_page(chromium) as page:
+        sign_in(page, coordinator)
+        page.goto(f"{coordinator.url}/console/sites?search={tag}")
+        withdraw = page.get_by_label(f"Withdraw the invitation for {second.name}")
+        withdraw.focus()
+        first.upload(enrolments[0]).raise_for_status()
+        expect(page.locator("#invitations")).not_to_contain_text(first.name)
+        expect(withdraw).to_be_focused()
+        second.upload(enrolments[1]).raise_for_status()
+        expect(page.locator("#sites")).to_contain_text(second.name)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", level=1)).to_have_text("This invitation is no longer open")
+
+        third.upload(enrolments[2]).raise_for_status()
+        study = coordinator.open_study([first, second, third])
+        page.goto(f"{coordinator.url}/console/studies/{study.id}")
+        page.get_by_label("New deadline").fill("21d")
+        page.get_by_role("link", name="Read the protocol").focus()
+        for site in (first, second):
+            site.receipt_for(site.answer(study))
+        expect(page.get_by_role("button", name="Close the round")).to_be_visible()
+        expect(page.get_by_label("New deadline")).to_have_value("21d")

@@ -74,7 +74,7 @@ def test_silent_sites_stand_out_and_names_sort_by_their_numbers(coordinator, ope
 
     assert numbers() == [19, 200, 2, 3, 100] and numbers(order="name") == [2, 3, 19, 100, 200]
     assert numbers(state="silent") == [19] and numbers(page=2) == []
-    assert re.search(r"\d silent.*Silent since 3 days ago", operator.open("/sites", search=tag).words)
+    assert re.search(r"\d silent.*3 days ago ?silent since \d{4}-", operator.open("/sites", search=tag).words)
     study = coordinator.open_study([two, three, nineteen])
     assert rows(operator.open("/sites/one", name=nineteen.name)) == [study.name]
 

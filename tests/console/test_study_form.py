@@ -197,3 +197,14 @@ def test_a_file_that_is_no_study_yet_loses_nothing_in_the_form(operator, written
 def test_a_file_that_cannot_be_read_stays_a_file(operator, written):
     page = in_the_form(operator, written)
     assert (page.invalid, page.forms[NEW]["text"]) == (["text"], written)
+
+
+@pytest.mark.usefixtures("sites")
+def test_a_draft_outlasts_its_session_but_is_not_sent_by_it(coordinator, operator):
+    name, page = unique("Late"), operator.open(NEW)
+    operator.post("/sign-in", data={"token": coordinator.profile.token})
+    page = operator.press(page, NEW, TYPED, name=name, do="create")
+    assert page.reply.status_code == 403 and name not in [
+        study.name for study in coordinator.client.studies()
+    ]
+    assert created(coordinator, operator.press(page, NEW, do="create")).name == name

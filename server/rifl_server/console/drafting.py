@@ -8,6 +8,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from rifl.console.guards import require_form_token
 from rifl.errors import InputError, RefusedError
 from rifl.schema import StudyId
 from rifl.study.drafts import feasibility_of
@@ -19,7 +20,7 @@ from rifl_server.console.forms import study as fields
 from rifl_server.console.forms.parts import Entries
 from rifl_server.console.forms.text import Document
 from rifl_server.console.pages import redirect, render
-from rifl_server.console.sessions import MOST_FIELDS, Session, SignedIn, Submitted
+from rifl_server.console.sessions import MOST_FIELDS, Session, SignedIn, Unverified
 from rifl_server.service import access, lifecycle, membership, studies
 from rifl_server.store.database import Database
 from rifl_server.web.routing import Db
@@ -105,12 +106,17 @@ def new_file(request: Request, db: Db, session: SignedIn) -> Response:
 
 
 @router.post("/studies/new")
-def edit_study(request: Request, db: Db, session: SignedIn, form: Submitted) -> Response:
+def edit_study(request: Request, db: Db, session: SignedIn, form: Unverified) -> Response:
     session.actor.require_creator()
     given, focus = entries.sent(fields.STUDY, form)
     typed = form.get("text", "").removeprefix("\ufeff").replace("\r\n", "\n")
     draft, action = _File(typed) if "text" in form else _Form(given), form.get("do", "create")
     shown: dict[str, Any] = {"focus": focus}
+    try:
+        require_form_token(form, session.form_token)
+    except RefusedError:  # a draft can outlast a session, and must not be lost with it
+        draft.faults[""] = "This form was from an earlier session, so nothing was done. Check it, and go on."
+        return _page(request, db, draft, form, status=403)
     if action == "switch":
         draft = draft.switched()
     elif action == "download" and (written := draft.as_text()) is not None:
@@ -151,7 +157,12 @@ def _send(db: Database, session: Session, study: Study, form: Mapping[str, str])
 
 
 def _page(
-    request: Request, db: Database, draft: _Form | _File, form: Mapping[str, str] | None = None, **shown: Any
+    request: Request,
+    db: Database,
+    draft: _Form | _File,
+    form: Mapping[str, str] | None = None,
+    status: int = 422,
+    **shown: Any,
 ) -> Response:
     context = {
         **dict.fromkeys(("focus", "copied", "study", "forecast", "feasibility")),
@@ -163,6 +174,6 @@ def _page(
         "sizes": entries.sent(fields.FORECAST, form or {})[0],
         "enrolled": [site.name for site in membership.list_sites(db) if not site.revoked_at],
     }
-    response = render(request, "new_study.html", 422 if draft.faults else 200, **context)
+    response = render(request, "new_study.html", status if draft.faults else 200, **context)
     response.headers["cache-control"] = "private, no-cache"  # so that Back brings the draft back
     return response

@@ -1,4 +1,4 @@
-"""This console's templates, and the address of a list's other pages."""
+"""This console's templates, and its lists in pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +9,14 @@ from fastapi import Query
 from rifl.analyses.table import words_of
 from rifl.console.pages import Pages
 from rifl.disclosure.refusals import REASONS
+from rifl_server.console.forms.parts import called
 
 T = TypeVar("T")
 
 ROOT = "/console"
 ROWS = 100
 
-pages = Pages("rifl_server.console", ROOT, {"reasons": REASONS, "words_of": words_of})
+pages = Pages("rifl_server.console", ROOT, {"called": called, "reasons": REASONS, "words_of": words_of})
 render, redirect = pages.render, pages.redirect
 
 PageNumber = Annotated[int, Query(ge=1, le=10**6)]

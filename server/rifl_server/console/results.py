@@ -1,6 +1,7 @@
 """A result as a page, and its downloads."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
 from functools import lru_cache
 from typing import Annotated
 
@@ -30,6 +31,7 @@ Opened = Annotated[Result, Depends(_opened)]
 class _View:
     digest: str | None
     with_answers: bool
+    day: date  # a report says when it was made
     result: Result = field(compare=False)
 
 
@@ -49,7 +51,9 @@ def _laid_out(view: _View) -> tuple[Markup, list[dict[str, object]]]:
 
 @router.get("/result")
 def show_result(request: Request, session: SignedIn, result: Opened, study_id: StudyId) -> Response:
-    article, exhibits = _laid_out(_View(result.digest, session.actor.answers, result))
+    article, exhibits = _laid_out(
+        _View(result.digest, session.actor.answers, datetime.now(UTC).date(), result)
+    )
     return render(request, "result.html", study_id=study_id, study=result, article=article, exhibits=exhibits)
 
 

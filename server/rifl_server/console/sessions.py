@@ -51,10 +51,17 @@ def _origins(request: Request) -> tuple[str, str]:
     return request.app.state.url, f"https://{request.url.netloc}"
 
 
-async def _submitted(request: Request, session: SignedIn) -> dict[str, str]:
-    fields = await guards.form_fields(
+async def _unverified(request: Request, _: SignedIn) -> dict[str, str]:
+    return await guards.form_fields(
         request, _origins(request), most_bytes=body_limits.SMALL_BODY_BYTES, most_fields=MOST_FIELDS
     )
+
+
+Unverified = Annotated[dict[str, str], Depends(_unverified)]
+"""A form whose token is yet to be checked. Until then it may only be shown again."""
+
+
+async def _submitted(session: SignedIn, fields: Unverified) -> dict[str, str]:
     guards.require_form_token(fields, session.form_token)
     return fields
 

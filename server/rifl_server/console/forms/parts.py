@@ -67,3 +67,14 @@ def choice(path: str, label: str, default: str, options: Mapping[str, Any], **ot
 def leaves(parts: Sequence[Part]) -> Iterator[Field | Rows]:
     for part in parts:
         yield from leaves(part.parts) if isinstance(part, Group) else [part]
+
+
+def called(parts: Sequence[Part], name: str) -> str:
+    """A control in words, with the rows that hold it."""
+    for part in leaves(parts):
+        if name == part.path:
+            return part.label if isinstance(part, Field) else f"Add {part.noun}"
+        if isinstance(part, Rows) and name.startswith(f"{part.path}."):
+            number, _, inner = name.removeprefix(f"{part.path}.").partition(".")
+            return f"{part.noun.capitalize()} {int(number) + 1}, {called(part.parts, inner)}"
+    return name

@@ -107,6 +107,6 @@ CHECK = Spelling("check", lambda _: True, lambda given: "true" if given else "")
 TICKS = Spelling("ticks", _lines, "\n".join)
 CHOICE = Spelling(
     "select",
-    lambda text: json.loads(text) if re.fullmatch(r"true|false|\{.{0,2000}\}", text) else text,
+    lambda text: json.loads(text) if re.fullmatch(r"true|false|\{.{0,200}\}", text) else text,
     lambda value: value if isinstance(value, str) else json.dumps(value),
 )

@@ -1,6 +1,5 @@
 """The fields of a study, of a re-analysis and of a forecast."""
 
-from collections.abc import Sequence
 from copy import deepcopy
 from typing import get_args
 
@@ -163,7 +162,7 @@ _LABELS = Rows(
     key="of",
 )
 
-STUDY: Sequence[Part] = [
+STUDY: list[Part] = [
     Group(
         "What and why",
         [
@@ -270,7 +269,7 @@ STUDY: Sequence[Part] = [
 ]
 
 _AS_PLANNED = "As in the study"
-REANALYSIS: Sequence[Part] = [
+REANALYSIS: list[Part] = [
     Field("label", "Label", hint="It is shown on the result and in its files' names"),
     *_majority(_AS_PLANNED),
     choice("agree_on", "They agree on", _AS_PLANNED, _AGREEMENT),
@@ -281,7 +280,7 @@ REANALYSIS: Sequence[Part] = [
     _more(),
 ]
 
-FORECAST: Sequence[Part] = [
+FORECAST: list[Part] = [
     Field("sizes", "Patients at each site", as_.WORDS, "As in 1200, 900, 400, 150, 80"),
     Field("event_rate", "Share with the event", as_.NUMBER, "As in 0.2"),
     Field("sd", "Or a numeric outcome's SD", as_.NUMBER),
