@@ -1,4 +1,4 @@
-"""The coordinator at its limits, on loopback: python -m benchmarks.bounds [agents|bodies|fairness|cost ...].
+"""The coordinator at its limits, on loopback: python -m benchmarks.bounds [PART ...].
 
 Memory is the resident size of the coordinator and its workers together, sampled 20 times a second.
 """
@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -64,9 +65,9 @@ def cpu_seconds(hub):
     return sum(psutil.Process(hub.process.pid).cpu_times()[:2])
 
 
-def agents(folder):
+def agents(folder, files="1024:"):
     """`rifl-agent run`, 250 sites to a process, each with its own folder, key, fit and connection."""
-    settings = {"prefix": ["prlimit", "--nofile=1024:1024"], "failures_per_minute": 10**6}
+    settings = {"prefix": ["prlimit", f"--nofile={files}"]}
     with Process(folder / "hub", **settings).ready() as hub, Peak(hub) as peak, ExitStack() as stack:
         for first in range(0, limits.SITES, 250):
             stack.callback(Agent(folder, range(first, first + 250), hub.client).kill)
@@ -79,7 +80,7 @@ def agents(folder):
         beside = (
             f"{seconds(time.perf_counter() - start)}; the coordinator used {seconds(cpu_seconds(hub) - used)}"
         )
-        what = "Agents that answer and verify their copy, with 1,024 open files"
+        what = f"Agents that answer and verify their copy, with open files limited to {files} (soft:hard)"
         row(what, str(count), beside, str(limits.SITES), count == limits.SITES)
         peak.report("Memory meanwhile")
 
@@ -239,7 +240,13 @@ def estimates(_):
         )
 
 
-PARTS = {"agents": agents, "bodies": bodies, "fairness": fairness, "cost": estimates}
+PARTS = {
+    "agents": agents,
+    "crowded": partial(agents, files="1024:1024"),
+    "bodies": bodies,
+    "fairness": fairness,
+    "cost": estimates,
+}
 
 if __name__ == "__main__":
     heading("The coordinator's limits")

@@ -20,6 +20,8 @@ from rifl_server.tls import Tls
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 10
+# In a longer queue, a busy replica would reach each connection only after its site had given up on it.
+BACKLOG = 256
 OWN_FILES = 128  # descriptors kept for the database, workers, and connections that are being turned round
 
 
@@ -45,6 +47,7 @@ class Replica(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
+            backlog=BACKLOG,
             timeout_keep_alive=75,
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
@@ -101,7 +104,7 @@ def _room_for_connections() -> float:
 def _listen(settings: ServerSettings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+        return socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
     except OSError as error:
         raise InputError(
             f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}. "

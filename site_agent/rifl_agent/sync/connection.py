@@ -18,7 +18,7 @@ from rifl_agent.storage.ledger import Entry
 from rifl_agent.storage.site import Site
 from rifl_agent.storage.store import Identity
 
-SHORTEST_POLL_SECONDS = 2
+SHORTEST_POLL_SECONDS = 5
 _AFTER_A_RESTORE = "If it was restored from a back-up that lacks this site, ask for a new invitation."
 
 
