@@ -65,6 +65,17 @@ def test_a_column_is_described_once_whatever_it_is_called_and_a_small_arm_not_at
     assert (small.columns, small.outcome, small.follow_up) == ({}, None, None)
 
 
+def test_which_small_arms_are_described_does_not_rank_their_sizes():
+    levels = [str(at) for at in range(25)]
+    table = hospital(n=225) | {"arm": np.repeat(levels, 9)}
+    study = described([STAGE], arm=ARM | {"levels": levels})
+    verdicts = [
+        {bool(arm.columns) for arm in drafts(study, table, secret=bytes([at]))[0].reply.summary.arms}
+        for at in range(8)
+    ]
+    assert {True, False} in verdicts
+
+
 def test_an_outlier_withholds_its_column_in_every_arm():
     table = hospital() | {"cost": np.r_[1e6, hospital(1)["age"][1:]]}
     study = described([{"column": "cost"}])

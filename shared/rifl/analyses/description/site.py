@@ -26,6 +26,12 @@ class _Values(NamedTuple):
     rows: int = 1  # of the table that it is in
 
 
+class _Arm(NamedTuple):
+    rows: Ints
+    size: int  # as released
+    least: float  # patients, for it to be described
+
+
 def answer(request: SiteRound, prepared: Prepared) -> Release:
     arm, protection, rows = request.analysis.arm, request.protection, prepared.rows
     if arm and prepared.patient is not None:
@@ -41,10 +47,14 @@ def answer(request: SiteRound, prepared: Prepared) -> Release:
         members = [first[arms[first] == level] for level in range(len(arm.categories))]
     sizes = shares_of(n, np.array([len(own) for own in members]), noise.about("arms"))
 
+    # Each arm has its own blur. Otherwise arms of known size would show the threshold, and it another's size.
+    least = [noise.about("least", at).minimum(protection.minimums.term_support) for at in range(len(members))]
+    groups = [_Arm(*parts) for parts in zip(members, sizes, least, strict=True)]
+
     def by_arm(column: _Values | None, *identity: object) -> list[Distribution | None]:
         if column is None:
             return [None] * len(members)
-        return _distributions(column, members, sizes, protection, noise.about(*identity))
+        return _distributions(column, groups, protection, noise.about(*identity))
 
     listed = [c for c in prepared.model.covariates[bool(arm) :] if c.label in prepared.usable]
     columns = {
@@ -118,15 +128,15 @@ def _outcome(prepared: Prepared, first: Ints) -> tuple[_Values | None, _Values |
 
 
 def _distributions(
-    column: _Values, members: Sequence[Ints], sizes: Sequence[int], protection: Protection, noise: Noise
+    column: _Values, arms: Sequence[_Arm], protection: Protection, noise: Noise
 ) -> list[Distribution | None]:
     """Noise and withholding go by the whole column. Else they would show which arm holds its outlier."""
     values, known, levels, rows = column
-    least, span = protection.minimums.term_support, None
+    span = None
     if not levels and len(whole := values[known]) and not is_dominated(whole, protection.minimums, noise):
         span = whole.min(), whole.max()
 
-    def described(own: Ints, size: int, noise: Noise) -> Distribution:
+    def described(own: Ints, size: int, least: float, noise: Noise) -> Distribution:
         present = values[own[known[own]]]
         counts = np.bincount(present, minlength=levels) if levels else [len(present)]
         *released, missing = shares_of(size, np.append(counts, len(own) - len(present)), noise, rows)
@@ -138,8 +148,8 @@ def _distributions(
         return Distribution(missing=missing, mean=mean, variance=variance)
 
     return [
-        described(own, size, noise.about("arm", at)) if len(own) >= least else None
-        for at, (own, size) in enumerate(zip(members, sizes, strict=True))
+        described(*arm, noise.about("arm", at)) if len(arm.rows) >= arm.least else None
+        for at, arm in enumerate(arms)
     ]
 
 
