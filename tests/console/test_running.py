@@ -4,9 +4,11 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from rifl.wire import keys
 from rifl.wire.api import Profile
+from rifl.wire.outbound import Answer, Reply
 from rifl_server.store import tables
-from tests.server.support import Site, Threaded, unique
+from tests.server.support import Site, Threaded, make_summary, unique
 
 
 def twice(send):
@@ -145,6 +147,26 @@ def test_no_action_on_a_study_is_done_twice(coordinator, operator):
         1,
         1,
     ]
+
+
+def test_a_protocol_s_pages_lead_to_each_of_its_analyses(coordinator, operator):
+    sites, names = coordinator.sites(3), ["Main", "Strict", "Loose"]
+    analyses = [{"name": "Main"}, {"name": "Strict", "majority": {"share": 1.0}}, {"name": "Loose"}]
+    study = coordinator.open_study(sites, analyses=analyses, ethics="REC 7")
+    for seed, site in enumerate(sites):
+        replies = [Reply(summary=make_summary(seed))] * len(names)
+        site.receipt_for(
+            keys.sign(Answer(study=study.hash, round=1, site=site.name, replies=replies), site.key)
+        )
+    coordinator.analyse()
+    assert re.search(
+        "REC 7.*Strict[^.]*all the sites Loose", operator.open(f"/studies/{study.id}/protocol").words
+    )
+    page = operator.get(f"/studies/{study.id}/result").text
+    links = re.findall(r'<li><a href="#([^"]+)">(\w+)</a></li>', page)
+    assert [name for _, name in links] == names
+    for stem, name in links:
+        assert page.partition(f'id="{stem}"')[0].rpartition("<summary><strong>")[2].startswith(name)
 
 
 def test_studies_are_searched_sorted_and_filtered(coordinator, operator):

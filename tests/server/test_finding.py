@@ -60,3 +60,9 @@ def test_the_command_filters_too(on_sqlite):
     filters = ("--site", site, "--action", "site.enrolled", "--since", "2020-01-01", "--json")
     listed = command("rifl", "audit", "list", *filters, "--profile", on_sqlite.profile_path).stdout
     assert [(entry["action"], entry["subject"]) for entry in json.loads(listed)] == [("site.enrolled", site)]
+
+
+def test_the_command_writes_each_entry_to_a_file_on_one_line(on_sqlite):
+    site = Site(on_sqlite, unique("University Hospital " * 9)).enrol().name
+    listed = command("rifl", "audit", "list", "--site", site, "--profile", on_sqlite.profile_path).stdout
+    assert [line.count(site) for line in listed.splitlines() if "site." in line] == [1, 2]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import lru_cache
+from itertools import islice
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -36,9 +37,10 @@ class _View:
 
 
 @lru_cache(maxsize=8)
-def _laid_out(view: _View) -> tuple[Markup, list[dict[str, object]]]:
+def _laid_out(view: _View) -> dict[str, object]:
     """A result never changes, and its figures are slow to draw."""
     from rifl.report.downloads import files_of
+    from rifl.report.exhibits import Section, exhibits_in
     from rifl.report.page import sections, templates
 
     context = sections(view.result, view.digest)
@@ -46,15 +48,21 @@ def _laid_out(view: _View) -> tuple[Markup, list[dict[str, object]]]:
         {"number": one.number, "title": one.title, "stem": one.stem, "files": [*files_of(one)]}
         for one in context["paper"].exhibits
     ]
-    return Markup(templates.get_template("sections.html").render(context)), exhibits
+    folds = (
+        part
+        for section in context["paper"].supplement
+        for part in section.blocks
+        if context["paper"].several and isinstance(part, Section) and part.fold
+    )
+    analyses = {one.heading: first.stem for one in folds for first in islice(exhibits_in(one.blocks), 1)}
+    article = Markup(templates.get_template("sections.html").render(context))
+    return {"article": article, "exhibits": exhibits, "analyses": analyses}
 
 
 @router.get("/result")
 def show_result(request: Request, session: SignedIn, result: Opened, study_id: StudyId) -> Response:
-    article, exhibits = _laid_out(
-        _View(result.digest, session.actor.answers, datetime.now(UTC).date(), result)
-    )
-    return render(request, "result.html", study_id=study_id, study=result, article=article, exhibits=exhibits)
+    laid_out = _laid_out(_View(result.digest, session.actor.answers, datetime.now(UTC).date(), result))
+    return render(request, "result.html", study_id=study_id, study=result, **laid_out)
 
 
 @router.get("/comparison")

@@ -54,12 +54,11 @@ def find(
         wanted.append(studies.c.state == state)
     if mine:
         wanted.append(studies.c.created_by == actor.name)
-    if awaiting:
-        wanted.append(
-            studies.c.id.in_(select(assignments.c.study).where(WAITING, assignments.c.site == awaiting))
-        )
-    query = studies.select().where(*wanted).order_by(*_ORDERS[order], studies.c.number.desc())
     with db.read() as tx:
+        if awaiting:  # read once, for both the count and the page
+            own = select(assignments.c.study).where(WAITING, assignments.c.site == awaiting)
+            wanted.append(studies.c.id.in_(tx.scalars(own).all()))
+        query = studies.select().where(*wanted).order_by(*_ORDERS[order], studies.c.number.desc())
         total = tx.execute(select(func.count()).select_from(studies).where(*wanted)).scalar_one()
         rows = tx.execute(query.limit(PAGE).offset((page - 1) * PAGE)).mappings().all()
         return _listed(tx, [StudyInfo.model_validate(row) for row in rows]), total
