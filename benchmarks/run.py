@@ -13,6 +13,7 @@ NAMES = (
     "observational",
     "extended",
     "coordinator",
+    "console",
     "report",
 )
 
