@@ -110,6 +110,7 @@ def _result(
         "measure": conclusion.measure,
         "targets": conclusion.targets,
         "sites": sites,
+        "protected_sites": sum(site["status"] == "ok" and bool(site.get("protected")) for site in sites),
         "role": analysis.role,
         "subgroup_of": analysis.subgroup and analysis.subgroup.of,
     }

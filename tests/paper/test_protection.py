@@ -33,7 +33,7 @@ def numbers(value):
         return numbers(list(value.values()))
     if isinstance(value, list | tuple):
         return [number for part in value for number in numbers(part)]
-    return [value] if isinstance(value, int | float) else []
+    return [value] if type(value) in (int, float) else []
 
 
 def released(study, table, **options):
@@ -76,11 +76,36 @@ def test_which_small_arms_are_described_does_not_rank_their_sizes():
     assert {True, False} in verdicts
 
 
-def test_an_outlier_withholds_its_column_in_every_arm():
-    table = hospital() | {"cost": np.r_[1e6, hospital(1)["age"][1:]]}
-    study = described([{"column": "cost"}])
-    summary = drafts(study, table, accept={"far_values": True})[0].reply.summary
-    assert [arm.columns["cost"].mean for arm in summary.arms] == [None, None]
+def test_an_outlier_is_pulled_in_so_that_no_number_shows_its_size():
+    def costs(outlier):
+        table = hospital() | {"cost": np.r_[outlier, hospital(1)["age"][1:]]}
+        summary = drafts(described([{"column": "cost"}]), table, accept={"far_values": True})[0].reply.summary
+        return [arm.columns["cost"] for arm in summary.arms]
+
+    for cost in (*costs(1e4), *costs(1e9)):
+        assert cost.limited and 50 < cost.mean < 70 and 200 < cost.variance < 400
+
+
+def test_rare_events_keep_their_rate_and_their_mean():
+    def rare(seed):
+        rng = np.random.default_rng(seed)
+        died = rng.random(200) < 0.025
+        days = np.where(died, rng.integers(1, 30, 200), 30)
+        return {"died": 1 * died, "days": days, "falls": rng.poisson(0.025, 200)}
+
+    tables = {str(seed): rare(seed) for seed in range(20)}
+    study = described([{"column": "falls"}], arm=None)
+    exact, noisy = (run(study, tables, exact=exact).analyses[0].description for exact in (True, False))
+    assert noisy.rates[0].person_time == pytest.approx(exact.rates[0].person_time, rel=0.02)
+    assert noisy.columns[0].overall.mean == pytest.approx(exact.columns[0].overall.mean, abs=0.006)
+    assert noisy.columns[0].overall.sites == 20
+
+
+def test_the_patients_of_small_arms_are_accounted_for():
+    tables = {site: hospital(at) for at, site in enumerate("ABC")}
+    tables["C"]["arm"][6:] = "a"
+    rows = run(described([STAGE]), tables, exact=True).exhibits()["Table 1"].content.rows
+    assert rows[-1][:3] == ["stage: withheld, in small arms", "0", str((tables["C"]["arm"] == "b").sum())]
 
 
 def test_a_question_keeps_its_answer_under_another_spelling_and_no_other_question_shares_it():

@@ -49,12 +49,17 @@ def test_a_composite_ends_at_its_first_event(tmp_path):
         "5,2,30,1,30": (30, 1, False),
         "6,1,95,0,95": (90, 0, False),  # past the horizon
         "7,,,1,10": (10, 1, False),
+        "11,1,80,0,30": (30, 0, False),  # the other part was no longer followed
         "8,0,50,1,": None,
         "9,0,50,,": None,
         "10,0,,0,": None,
     }
     sample = read(tmp_path, " ".join(["x,a,s,b,t", *rows]), {"any_of": parts, "horizon": 90}, "cox")
     assert [*zip(sample.time, sample.y, sample.competing, strict=True)] == [*filter(None, rows.values())]
+
+    longest = {"any_of": parts, "followed": "longest"}
+    sample = read(tmp_path, "x,a,s,b,t 1,0,50,0,40 2,1,80,0,30", longest, "cox")
+    assert (sample.time.tolist(), sample.y.tolist()) == ([50, 80], [0, 1])
 
 
 def test_an_analysis_inherits_each_field_that_it_does_not_restate():

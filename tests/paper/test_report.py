@@ -152,10 +152,11 @@ def test_a_description_alone_needs_no_model():
 def test_the_report_names_the_site_where_a_negative_control_fails():
     tables = small_trial("ABCDE")
     tables["D"]["fracture"] |= (tables["D"]["arm"] == "aspirin") & (tables["D"]["hours"] > 20)
-    model = {"family": "logistic", "outcome": {"column": "died"}, "covariates": [ARM, {"column": "age"}]}
+    model = {"family": "logistic", "outcome": {"column": "died"}, "covariates": [{"column": "age"}, ARM]}
+    tables["A"]["fracture"] |= tables["A"]["age"] > 80  # which is no fault of the comparison
     control = {"name": "Fracture", "role": "negative_control", "model": {"outcome": {"column": "fracture"}}}
     text = " ".join(
-        run(study_of(model=model, analyses=[control, {"name": "Death"}]), tables).summary().split()
+        run(study_of(model=model, arm="arm", analyses=[control, {"name": "Death"}]), tables).summary().split()
     )
     assert "Of 1 negative control, none shows an effect." in text
     assert "A control fails beyond chance at D." in text
@@ -174,3 +175,23 @@ def test_versions_are_compared():
         r.targets[0].headline.lower for r in (first, second)
     ]
     assert "Version 2" in str(comparison) and first.run.hash in second.to_html()
+
+
+def test_a_reversed_effect_is_a_changed_finding():
+    def version(levels):
+        model = {"family": "logistic", "outcome": {"column": "y"}, "covariates": [ARM]}
+        tables = small_trial("ABC")
+        for table in tables.values():
+            table["y"] = 1 * (table["hours"] > np.where(table["arm"] == levels, 10, 25))
+        return run(study_of(model=model), tables)
+
+    assert "or its direction, has changed" in str(compare([version("aspirin"), version("placebo")]))
+
+
+def test_subgroups_have_no_row_for_all_patients_where_the_model_gives_none():
+    sex = {"column": "sex", "levels": ["F", "M"]}
+    model = {"family": "logistic", "outcome": {"column": "died"}, "covariates": [sex, ARM]}
+    study = study_of(model=model | {"interactions": [["arm", "sex"]]}, arm="arm", subgroups=["sex"])
+    result = run(study, small_trial("ABC"))
+    assert "sex: M" in result.summary() and "All patients" not in result.summary()
+    assert "Each of 3 sites added random noise" in " ".join(methods.paragraphs(result.for_readers()))

@@ -61,6 +61,13 @@ def is_dominated(whole: Floats, minimums: Minimums, noise: Noise) -> bool:
     return not len(whole) or rests_on_few(squared_deviations(whole), minimums.term_support, noise)
 
 
+def bulk_of(whole: Floats, minimums: Minimums) -> tuple[float, float]:
+    """A column's span without its few extreme values. One that is then constant spans a unit each way."""
+    few = min(minimums.term_support - 1, (len(whole) - 1) // 2)
+    low, high = np.partition(whole, [few, -1 - few])[[few, -1 - few]].tolist()
+    return (low, high) if low < high else (low - 1, high + 1)
+
+
 def shares_of(total: int, counts: Column, noise: Noise, rows: int = 1) -> list[int]:
     """They add up to the released `total`, or each column would be one more look at the true one."""
     if (levels := len(counts)) == 1:

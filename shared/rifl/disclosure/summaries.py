@@ -67,6 +67,8 @@ class Distribution(Message):
     mean: Noisy[Moment | None] = None
     variance: Noisy[Moment | None] = None
     """Unbiased noise can take it below zero."""
+    limited: Coded[bool] = False
+    """Whether a few patients dominate the whole column, so that its extreme values were pulled in."""
 
 
 class ArmSummary(Message):

@@ -100,6 +100,10 @@ def _columns(study: Study, site: str, local: Mapping[str, str]) -> list[Block]:
 def _what_leaves(analyses: Sequence[Analysis]) -> list[str]:
     kinds = (kind for one in analyses for kind in kind_of(one.kind).messages(one))
     parts = [kind.IN_WORDS for kind in kinds if issubclass(kind, Released)]
+    if any(one.kind != "feasibility" for one in analyses):
+        parts.append("how many patients were excluded, and how many lacked a value")
+    if any(one.kind == "regression" and one.model.outcome.KIND == "time_to_event" for one in analyses):
+        parts.append("a test of whether the effect is steady over time")
     if any(one.has_baseline and one.kind != "feasibility" for one in analyses):
         parts.append("the average and spread, or the counts, of each covariate")
     if any(one.model.imputation for one in analyses):
@@ -109,6 +113,7 @@ def _what_leaves(analyses: Sequence[Analysis]) -> list[str]:
     return [
         "Only summaries, or a code if the hospital declines. No patient's row, identifier or cell leaves.",
         *(f"{capital(part)}." for part in dict.fromkeys(parts)),
+        "Until then, a notice that the study awaits approval, or of which of its columns need mending.",
     ]
 
 
@@ -119,8 +124,5 @@ def _who_sees(study: Study) -> list[str]:
     return [
         "The consortium's analysts and operator, and readers whom the operator allows, see this hospital's "
         "answer under its name.",
-        *(
-            peers
-            or ["Other hospitals get only the consortium's result; not this site's estimates or standing."]
-        ),
+        *(peers or ["Other hospitals get only the consortium's result, which names no hospital's estimate."]),
     ]

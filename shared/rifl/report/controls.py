@@ -71,11 +71,12 @@ def blocks(each: Sequence[Findings], extra: Extra | None) -> Iterator[Block]:
 
 
 def _controls(findings: Findings) -> list[_Control]:
-    """Where every term is a target by default, only the first is taken to have no effect."""
-    chosen = findings.planned and findings.planned.targets
-    targets = effects.main_targets(findings)[: None if chosen else 1]
+    """Where every term is a target by default, only the arm's, or else the first, should have no effect."""
+    chosen, every = findings.planned and findings.planned.targets, effects.main_targets(findings)
+    targets = every if chosen else effects.arm_targets(findings) or every[:1]
+    named = len(findings.targets) > 1
     return [
-        _Control(findings.name + (f": {names.title(findings, t)}" if targets[1:] else ""), findings, t)
+        _Control(findings.name + (f": {names.title(findings, t)}" if named else ""), findings, t)
         for t in targets
         if t.kind != "squared_norm"
     ]

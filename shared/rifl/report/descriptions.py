@@ -96,6 +96,7 @@ def baseline(described: Described) -> Exhibit:
             own.append([f"{name}: {naming.level(covariate, level)}", *_each(cells, _share, at)])
         if _has_gaps(column, described.noise(len(found.columns))):
             own.append([f"{name}: missing", *_each(cells, lambda cell: count(cell.missing))])
+        own += _unreported(described, column, name)
         smds = [NOTHING if smd is None else f"{smd:z.2f}" for smd in column.standardised_differences]
         sites = count(column.overall.sites if column.overall else 0)
         rows += [[*row, *(smds if row is own[0] else [""] * len(smds)), sites] for row in own]
@@ -106,6 +107,9 @@ def baseline(described: Described) -> Exhibit:
         "Percentages are of patients with a value.",
         f"SMD is the standardised difference from {arms[0]}." if arms else "",
         _approximate(described, len(found.columns)),
+        _limited(
+            [naming.covariate(covariates[c.name]) for c in found.columns if c.overall and c.overall.limited]
+        ),
         "Missing values are shown where there are more than noise could give."
         if found.protected_sites
         else "",
@@ -121,7 +125,13 @@ def outcomes(each: Sequence[Described]) -> list[Exhibit]:
         repeated = sum(other.naming.outcome == described.naming.outcome for other in each) > 1
         name = names.capital(described.naming.outcome) + (f" ({described.findings.name})" if repeated else "")
         tables.setdefault((*described.arms, "All"), []).extend(_outcome_rows(described, name))
-    note = "All sites are taken as one, with no adjustment."
+    totals = ((one.naming.outcome, one.found.outcome.overall) for one in each if one.found.outcome)
+    notes = [
+        "All sites are taken as one, with no adjustment.",
+        *(_approximate(one, 1) for one in each[:1]),
+        _limited([name for name, total in totals if total and total.limited]),
+    ]
+    note = " ".join(filter(None, notes))
     if any(described.found.rates and not described.naming.time_unit for described in each):
         note += " Person-time is in the unit of the sites' follow-up times."
     return [
@@ -168,6 +178,7 @@ def _outcome_rows(described: Described, name: str) -> list[list[str]]:
         rows.append([what, *_each(cells, _events, at)])
     if _has_gaps(outcome, described.noise()):
         rows.append([f"{name}: unknown", *_each(cells, lambda cell: count(cell.missing))])
+    rows += _unreported(described, outcome, name)
     rates = described.found.rates[-len(cells) :]
     if rates and (overall := rates[-1]) and overall.rate:
         per = 10 ** max(math.ceil(-math.log10(overall.rate)), 0)
@@ -181,6 +192,26 @@ def _outcome_rows(described: Described, name: str) -> list[list[str]]:
         }
         rows += [[label, *values] for label, values in parts.items()][bool(outcome.levels) :]
     return rows
+
+
+def _unreported(described: Described, column: DescribedColumn, name: str) -> list[list[str]]:
+    """The patients of arms that were too small, at their sites, to be described."""
+    found = described.found
+    if all(cell and cell.sites == found.sites for cell in column.arms):
+        return []
+    by_arm = zip(found.n, column.arms, strict=True)
+    absent = [max(n - (cell.n + cell.missing if cell else 0), 0) for n, cell in by_arm]
+    cells = [*(absent if described.arms else ()), sum(absent)]
+    return [[f"{name}: withheld, in small arms", *map(count, cells)]] if any(absent) else []
+
+
+def _limited(columns: Sequence[str]) -> str:
+    if not columns:
+        return ""
+    return (
+        f"Where a few patients would have dominated {listing(columns)}, a site pulled their values in to "
+        "the rest; a `range` in the study avoids that."
+    )
 
 
 def _each(cells: Sequence[ColumnTotals | None], show: Callable[..., str], *arguments: int) -> list[str]:

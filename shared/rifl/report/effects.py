@@ -21,9 +21,16 @@ _NOTE = "Pooled takes all sites as one, and is not robust."
 
 
 def main_targets(findings: Findings) -> list[Target]:
-    """The points of a curve have their own figure."""
+    """The arm's come first. The points of a curve have their own figure."""
     points = {name for one in names.splines(findings) for name in one.points}
-    return [target for target in findings.targets if target.name not in points][:_MOST_EACH]
+    others = (target for target in findings.targets if target.name not in points)
+    of_arm = {target.name for target in arm_targets(findings)}
+    return sorted(others, key=lambda target: target.name not in of_arm)[: max(_MOST_EACH, len(of_arm))]
+
+
+def arm_targets(findings: Findings) -> list[Target]:
+    arm = findings.planned.arm if findings.planned else None
+    return [target for target in findings.targets if arm and target.name in arm.term_names]
 
 
 def row(findings: Findings, target: Target, extra: Extra | None = None) -> dict[str, str]:

@@ -136,9 +136,11 @@ def _combination(findings: Findings, effects: str = "") -> list[str]:
 
 def _noise(findings: Findings) -> str:
     used = [site.protected for site in findings.sites if site.status == "ok"]
-    if not any(used):
+    if not (noisy := findings.analyses[0].protected_sites):
         return ""
-    who = findings.only_site or ("Each site" if all(used) else f"{sum(used)} of the {len(used)} sites")
+    who = "Each site" if all(used) else f"{noisy} of the {len(used)} sites"
+    if findings.only_site:
+        who = f"Each of {plural(noisy, 'site')}"
     sentence = (
         f"{who} added random noise, as large as one patient's greatest influence, to its counts, means and "
         "estimates; the variances of estimates allow for it."

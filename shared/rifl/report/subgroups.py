@@ -16,8 +16,10 @@ from rifl.results.analyses import Interaction
 from rifl.results.findings import Findings
 from rifl.results.targets import Target
 from rifl.study.covariates.covariate import Grouping
+from rifl.study.targets import name_of
 from rifl.text import listing
 
+_MOST_TARGETS = 24
 _NOTE = "The test of interaction compares levels within sites. It pools all sites, and so is not robust."
 
 
@@ -30,7 +32,10 @@ def divisions(findings: Findings) -> dict[str, Grouping]:
 
 def blocks(study: Findings, whole: Findings) -> Iterator[Block]:
     levels = {one.name: one for one in study.each() if one.analyses[0].subgroup_of == whole.analyses[0].name}
-    for target in effects.main_targets(whole) if levels else ():
+    tested = {test.target for one in whole.analyses[0].subgroups for test in one.interactions}
+    for target in (
+        [target for target in whole.targets if target.name in tested][:_MOST_TARGETS] if levels else ()
+    ):
         yield from _of_target(whole, target, levels)
 
 
@@ -39,6 +44,8 @@ def _of_target(whole: Findings, target: Target, levels: dict[str, Findings]) -> 
     assert naming
     lines = [Line("All patients", whole, target, leads=True)]
     rows = [{"Subgroup": "All patients", **effects.row(whole, target)}]
+    if _depends_on_another(whole, target):
+        lines, rows = [], []
     tests: dict[str, Interaction] = {}
     for subgroups in whole.analyses[0].subgroups:
         test = next((one for one in subgroups.interactions if one.target == target.name), None)
@@ -66,6 +73,15 @@ def _of_target(whole: Findings, target: Target, levels: dict[str, Findings]) -> 
     compared = "ratio of" if whole.measure.endswith("ratio") else "difference between"
     note = f"Against the first level is the {compared} the two effects, with a robust interval. {_NOTE}"
     yield Exhibit(title, Table.of(rows), note)
+
+
+def _depends_on_another(whole: Findings, target: Target) -> bool:
+    """Beside an interaction, a term's effect is that at its partner's reference, and not that of all."""
+    planned = whole.planned
+    assert planned
+    own = next((planned.weights_of(t) for t in planned.estimands if name_of(t) == target.name), {})
+    crossed = {label for pair in planned.model.interactions for label in pair}
+    return any(term.name in own and not crossed.isdisjoint(term.labels) for term in planned.model.terms)
 
 
 def _contrast(whole: Findings, target: Target, contrast: Target) -> str:

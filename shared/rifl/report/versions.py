@@ -40,6 +40,11 @@ class VersionEstimate(Record):
     text: str
     """As the report shows it."""
 
+    @property
+    def side(self) -> bool | None:
+        """Whether it is above no effect; None unless it shows one."""
+        return self.interval.lower > 0 if self.interval and self.shows_effect else None
+
 
 class Compared(Record):
     analysis: str
@@ -91,11 +96,13 @@ class Comparison(Record):
 
     def _turned(self) -> str:
         pairs = [(one, one.versions[-2], one.versions[-1]) for one in self.targets if one.versions[1:]]
-        turned = [one for one, old, new in pairs if old and new and old.shows_effect != new.shows_effect]
+        turned = [one for one, old, new in pairs if old and new and old.side != new.side]
         if not turned:
             return "No finding has changed since the version before." if pairs else ""
         which = listing([f"{one.analysis} ({one.target})" for one in turned])
-        return f"Whether the interval shows an effect has changed since the version before for {which}."
+        return (
+            f"Whether there is an effect, or its direction, has changed since the version before for {which}."
+        )
 
 
 def compare(results: Sequence[Findings]) -> Comparison:

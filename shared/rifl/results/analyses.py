@@ -62,6 +62,8 @@ class AnalysisResult(Record):
     simultaneous: bool = False
     targets: tuple[Target, ...]
     sites: tuple[SiteReport, ...]
+    protected_sites: int = 0
+    """How many of them added noise."""
     role: Purpose | None = None
     subgroup_of: Name | None = None
     """Set on the analysis of one level of another's subgroups."""

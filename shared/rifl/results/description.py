@@ -16,6 +16,8 @@ class ColumnTotals(Record):
     """By level. They add up to `n`."""
     mean: float | None = None
     sd: float | None = None
+    limited: bool = False
+    """Whether a site pulled in a few extreme values that would have dominated its column."""
 
     @property
     def shares(self) -> list[float]:

@@ -1,7 +1,7 @@
 """Outcomes made of several columns, and how a family's outcome is read."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -90,9 +90,11 @@ class AnyEvent(_Composite):
 
 
 class FirstEvent(Timed, _Composite):
-    """The earliest event, competing ones included. Without any, the shortest follow-up that is given."""
+    """The earliest event, competing ones included, while it is followed."""
 
     any_of: tuple[TimeToEvent, ...] = Field(min_length=2, max_length=limits.COMPONENTS)
+    followed: Literal["shortest", "longest"] = "shortest"
+    """Which part's follow-up is the composite's, where they differ. Events after it do not count."""
 
     @property
     def competes(self) -> bool:
@@ -104,7 +106,7 @@ class FirstEvent(Timed, _Composite):
 
     @property
     def coding(self) -> str:
-        return f"the first of {self._codings}"
+        return f"the first of {self._codings}, within the {self.followed} follow-up of any of them"
 
     @property
     def uses(self) -> tuple[Use, ...]:
@@ -113,17 +115,22 @@ class FirstEvent(Timed, _Composite):
     def follow_up(self, columns: Columns) -> tuple[Column, Floats]:
         read = [part.follow_up(columns) for part in self._parts]
         statuses, times = (np.array(values) for values in zip(*read, strict=True))
-        event, competing, censored = (
-            np.fmin.reduce(np.where(statuses == status, times, np.nan)) for status in (EVENT, COMPETING, 0)
+        event, competing = (
+            np.fmin.reduce(np.where(statuses == status, times, np.nan)) for status in (EVENT, COMPETING)
         )
-        first = np.fmin(event, competing)
+        ending = np.fmin if self.followed == "shortest" else np.fmax
+        censored, first = ending.reduce(np.where(statuses == 0, times, np.nan)), np.fmin(event, competing)
         ended, untimed = ~np.isnan(first), ((statuses > 0) & np.isnan(times)).any(axis=0)
+        if self.followed == "shortest":  # to count a later event would make censoring depend on the outcome
+            ended &= ~(censored < first)
         time = np.where(ended, first, censored)
         for part in self._parts:
             columns.excuse(ended, part.column)
             # Many tables give a time only where the event happened.
             columns.excuse(~untimed & ~np.isnan(time), part.time or part.end_date)
-        status = np.select([event == first, ended], [EVENT, COMPETING], statuses.min(axis=0).clip(max=0))
+        status = np.select(
+            [ended & (event == first), ended], [EVENT, COMPETING], statuses.min(axis=0).clip(max=0)
+        )
         return status.astype(np.int16), time
 
     @model_validator(mode="after")

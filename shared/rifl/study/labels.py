@@ -111,7 +111,7 @@ class Naming:
         if criterion.one_of:
             return f"{name} {verb} {either([given.levels.get(value, value) for value in criterion.one_of])}"
         ends = {"at least": criterion.min, "at most": criterion.max}
-        bounds = " and ".join(f"{words} {end:g}" for words, end in ends.items() if end is not None)
+        bounds = " and ".join(f"{words} {end:.15g}" for words, end in ends.items() if end is not None)
         return f"{name} {verb} {bounds}"
 
     def term(self, term: Term, *, contrast: bool = True) -> str:

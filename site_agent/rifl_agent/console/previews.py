@@ -26,7 +26,7 @@ class Previews:
         self._folder, self._lock, self._fitting = folder, threading.Lock(), ThreadPoolExecutor(1)
         self._started: dict[str, _Started] = {}
 
-    def of(self, site: Site, request: Request) -> Preview | None:
+    def of(self, site: Site, request: Request, patience: float = PATIENCE_SECONDS) -> Preview | None:
         """None while it is being made. Raises what making it raised."""
         now = request.task.round, waiting.circumstances(site, request), site.store.releases()
         with self._lock:
@@ -36,7 +36,7 @@ class Previews:
                     known.preview.cancel()
                 known = _Started(now, time.time(), self._fitting.submit(self._made, request))
             self._started = dict([*self._started.items(), (request.study_hash, known)][-_KEPT:])
-        wait([known.preview], PATIENCE_SECONDS)
+        wait([known.preview], patience)
         return known.preview.result() if known.preview.done() and not known.preview.cancelled() else None
 
     def forget(self, study_hash: str) -> None:

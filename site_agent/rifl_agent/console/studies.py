@@ -17,6 +17,7 @@ from rifl_agent.storage.site import Site
 from rifl_agent.sync import heartbeat, history
 
 PAGE = 50
+DECISION_SECONDS = 120  # for which an approval waits, where the check is being made again
 
 router = APIRouter()
 
@@ -79,8 +80,10 @@ def decide(request: Request, site: OwnSite, session: SignedIn, study: StudyHash,
         if verdict == "decline":
             deciding.decline(site, asked, name, reason, after=after)
         elif verdict == "approve":
-            preview = previews.of(site, asked)
-            if preview is None or preview.data != form.get("data"):
+            preview = previews.of(site, asked, patience=DECISION_SECONDS)
+            if preview is None:
+                raise InputError("The data are being checked again. Approve once that is done.")
+            if preview.data != form.get("data"):
                 raise InputError(
                     "The data or settings have changed since you read this. Read the check again."
                 )

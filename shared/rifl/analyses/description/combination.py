@@ -109,6 +109,7 @@ def _pooled(entries: Entries) -> ColumnTotals | None:
     pooled = ColumnTotals(
         sites=len(given), n=sum(counts), missing=missing, counts=tuple(counts) if by_level else ()
     )
+    pooled = pooled.model_copy(update={"limited": any(column.limited for _, column in given)})
     measured = [(max(n - c.missing, 1), c.mean, c.variance) for n, c in given if c.mean is not None]
     if not measured:
         return pooled

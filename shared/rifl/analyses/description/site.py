@@ -7,7 +7,7 @@ import numpy as np
 
 from rifl.analyses.kind import Release, SiteRound
 from rifl.arrays import Bools, Column, Ints
-from rifl.disclosure.description import exclusions, is_dominated, moments, shares_of
+from rifl.disclosure.description import bulk_of, exclusions, is_dominated, moments, shares_of
 from rifl.disclosure.noise import Noise
 from rifl.disclosure.protection import Protection
 from rifl.disclosure.summaries import ArmSummary, DescriptionSummary, Distribution
@@ -24,6 +24,8 @@ class _Values(NamedTuple):
     known: Bools
     levels: int  # zero for a number
     rows: int = 1  # of the table that it is in
+    is_time: bool = False
+    bounds: tuple[float, float] | None = None  # as the study states them, so that they tell of no patient
 
 
 class _Arm(NamedTuple):
@@ -59,7 +61,13 @@ def answer(request: SiteRound, prepared: Prepared) -> Release:
     listed = [c for c in prepared.model.covariates[bool(arm) :] if c.label in prepared.usable]
     columns = {
         c.label: by_arm(
-            _Values(rows.covariates[c.label], prepared.usable[c.label], len(c.categories), len(listed)),
+            _Values(
+                rows.covariates[c.label],
+                prepared.usable[c.label],
+                len(c.categories),
+                len(listed),
+                bounds=_bounds(c),
+            ),
             "column",
             protection.identity(c.label),
         )
@@ -80,6 +88,10 @@ def answer(request: SiteRound, prepared: Prepared) -> Release:
     counts = prepared.exclusions[: len(request.analysis.include) + ("entry" in rows.roles)]
     excluded = exclusions(counts, protection) if counts else []
     return Release(DescriptionSummary(n=n, excluded=tuple(excluded), arms=tuple(summaries)))
+
+
+def _bounds(part: object) -> tuple[float, float] | None:
+    return None if getattr(part, "transform", None) else getattr(part, "range", None)
 
 
 def _require_one_arm_each(patient: Ints, arms: Column, known: Bools) -> None:
@@ -108,9 +120,11 @@ def _outcome(prepared: Prepared, first: Ints) -> tuple[_Values | None, _Values |
     if "offset" in roles:
         time = np.exp(roles["offset"].clip(max=200))
     levels = outcome_levels(model)
+    span = (0.0, horizon) if (horizon := getattr(model.outcome, "horizon", None)) else None
     if (patient := prepared.patient) is None:
         y = y if levels else roles["y"].astype(float)
-        return _Values(y, known, levels), None if time is None else _Values(time, known, 0)
+        outcome = _Values(y, known, levels, bounds=None if "time" in roles else _bounds(model.outcome))
+        return outcome, None if time is None else _Values(time, known, 0, is_time=True, bounds=span)
 
     used = known & rows.kept
 
@@ -124,17 +138,27 @@ def _outcome(prepared: Prepared, first: Ints) -> tuple[_Values | None, _Values |
         y = np.where(events > 0, 1, COMPETING * (summed(y == COMPETING) > 0))
     else:
         y = events / np.maximum(counted, 1) if model.outcome.KIND == "continuous" else events
-    return _Values(y, known, levels), None if time is None else _Values(summed(time), known, 0)
+    return _Values(y, known, levels), None if time is None else _Values(
+        summed(time), known, 0, is_time=True, bounds=span
+    )
 
 
 def _distributions(
     column: _Values, arms: Sequence[_Arm], protection: Protection, noise: Noise
 ) -> list[Distribution | None]:
-    """Noise and withholding go by the whole column. Else they would show which arm holds its outlier."""
-    values, known, levels, rows = column
-    span = None
-    if not levels and len(whole := values[known]) and not is_dominated(whole, protection.minimums, noise):
+    """Noise goes by the whole column. Else it would show which arm holds its outlier.
+
+    A column that a few patients dominate is not withheld: the sites that remained would be those with many
+    such patients, and their pool too extreme.
+    """
+    values, known, levels, rows, is_time, bounds = column
+    span, limited = None, False
+    if not levels and len(whole := values[known]):
         span = whole.min(), whole.max()
+        if is_dominated(whole, protection.minimums, noise):
+            span, limited = bounds or bulk_of(whole, protection.minimums), bounds is None
+            span = (0.0, span[1]) if is_time else span  # a short time is no outlier
+            values = values.clip(*span)
 
     def described(own: Ints, size: int, least: float, noise: Noise) -> Distribution:
         present = values[own[known[own]]]
@@ -145,7 +169,7 @@ def _distributions(
         if span is None or len(present) < max(least, 2):
             return Distribution(missing=missing)
         mean, variance = moments(present, span, noise.about("moments"), rows)
-        return Distribution(missing=missing, mean=mean, variance=variance)
+        return Distribution(missing=missing, mean=mean, variance=variance, limited=limited)
 
     return [
         described(*arm, noise.about("arm", at)) if len(arm.rows) >= arm.least else None
