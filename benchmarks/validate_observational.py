@@ -190,6 +190,8 @@ def main():
         for design in (design for design in TABLES[name]() if options.matching in design.label):
             rng, count = np.random.default_rng(options.seed), len(design.shifts) + 2
             far = (-FAR,) * 2 if design.population.family == "risk_ratio" else (FAR, -FAR)
+            if design.population.family == "poisson" and design.population.exposed is None:
+                far = (1.4, 1.5)  # with a steeper slope, a few patients would dominate the counts
             large = replace(design, sizes=(2000,), confounding=0.2, missing=design.missing / 10)
             others = answers(large, count, far * (count // 2), rng)[: len(design.shifts)]
             assert len(others) == len(design.shifts)
