@@ -78,7 +78,9 @@ def drafted(study, path, exact=False):
 
 
 def signed_summary(path, key, exact=False):
-    reply = drafted(STUDY, path, exact).reply
+    draft = drafted(STUDY, path, exact)
+    reply = draft.reply
+    assert reply.summary, draft.detail
     sign(Answer(study="0" * 64, round=1, site="site", replies=[reply]), key)
     return reply.summary
 

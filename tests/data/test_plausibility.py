@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from benchmarks.plausibility import TUNING, stops
+from rifl_agent.data.anomalies import two_scales
 from tests.data.helpers import AGE, COST, DAYS, PATIENTS, SEX, SURVIVAL, N, cohort_of, refusal, study_of
 
 LINEAR = study_of("age", outcome={"column": "cost"})
@@ -154,3 +155,12 @@ def test_a_code_is_doubted_only_where_the_range_admits_it(write):
     )
     assert len(cohort_of(narrow, path).sample.y) == N - 1
     assert "999 is far" in refusal(wide, path)
+
+
+def test_the_end_of_a_long_tail_is_no_second_unit():
+    rng = np.random.default_rng(0)
+    tail = np.concatenate([np.linspace(2.5, 6, 40), np.linspace(6.1, 22, 3000)])
+    assert two_scales(np.sort(np.concatenate([tail, rng.normal(50, 8, 6_000_000).clip(22)]))) is None
+    mixed = rng.lognormal(4, 0.25, 200_000)
+    mixed[:30] /= 88
+    assert two_scales(np.sort(mixed))

@@ -155,17 +155,29 @@ def two_scales(ordered: Floats, caution: float = 1) -> Scales | None:
     positive = ordered[np.searchsorted(ordered, 0, side="right") :]
     if len(positive) < 20 or ordered[len(ordered) // 10] < 0 or positive[-1] < 2 * positive[0]:
         return None
+    sample = positive
     if (n := len(positive)) > QUANTILES:  # the ends are kept whole
-        middle = positive[TAIL : -TAIL : n // QUANTILES]
-        positive = np.concatenate([positive[:TAIL], middle, positive[-TAIL:]])
-    logs = np.log(positive)
+        sample = np.concatenate([positive[:TAIL], positive[TAIL : -TAIL : n // QUANTILES], positive[-TAIL:]])
+    logs = np.log(sample)
     below = np.arange(1, len(logs))
     between = np.cumsum(logs - logs.mean())[:-1] ** 2 / (below * below[::-1])
     for cut in {int(between.argmax()) + 1, int(np.diff(logs).argmax()) + 1}:
         if _are_two_scales(logs[:cut], logs[cut:], caution):
-            lower, upper = (float(part[len(part) // 2]) for part in (positive[:cut], positive[cut:]))
-            return Scales(float(positive[cut]), lower, upper)
+            lower, upper = (float(part[len(part) // 2]) for part in (sample[:cut], sample[cut:]))
+            scales = Scales(float(sample[cut]), lower, upper)
+            if n <= QUANTILES or _has_a_valley(positive, sample[cut - 1], scales):
+                return scales
     return None
+
+
+def _has_a_valley(ordered: Floats, last_lower: float, scales: Scales) -> bool:
+    """The end of a long column's tail can pass for a group, but has more values beside it than in it."""
+    below = np.searchsorted(ordered, last_lower, side="right")
+    above = len(ordered) - np.searchsorted(ordered, scales.boundary)
+    start, end = np.searchsorted(
+        ordered, scales.lower * (scales.upper / scales.lower) ** np.array([0.4, 0.6])
+    )
+    return bool(end - start < min(below, above))
 
 
 def _are_two_scales(lower: Floats, upper: Floats, caution: float) -> bool:
