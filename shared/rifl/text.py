@@ -1,5 +1,6 @@
-"""Counts, lists and levels in words."""
+"""Counts, lists and levels in words, and numbers that read well."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -19,3 +20,9 @@ def either(names: Sequence[str]) -> str:
 
 def level(alpha: float) -> str:
     return f"{100 * (1 - alpha):.4g}%"
+
+
+def round_step(least: float) -> float:
+    """The smallest of 1, 2 and 5 times a power of ten that is at least this."""
+    power: float = 10 ** math.floor(math.log10(least))
+    return next(step for factor in (1, 2, 5, 10) if (step := factor * power) >= least)

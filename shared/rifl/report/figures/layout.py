@@ -9,6 +9,7 @@ from unicodedata import east_asian_width
 from rifl.report.drawing import Drawing
 from rifl.report.marks import FONT_SIZE, GREY, INK, RULE, Lines, Mark, Text, box, line
 from rifl.report.scale import Scale
+from rifl.text import round_step
 
 EVERY_ROW = slice(None)
 _RATIO_LADDERS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
@@ -78,8 +79,7 @@ class Axis:
 
 
 def round_numbers(low: float, high: float, most: float) -> list[float]:
-    least = (high - low) / most
-    step = next(s for factor in (1, 2, 5, 10) if (s := factor * 10 ** math.floor(math.log10(least))) >= least)
+    step = round_step((high - low) / most)
     return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 

@@ -18,7 +18,7 @@ from rifl.arrays import Column, Floats
 from rifl.study.covariates.covariate import Covariate
 from rifl.study.parts import Range, Rising
 from rifl.study.variables import Columns, Transformed
-from rifl.text import listing
+from rifl.text import listing, round_step
 
 if TYPE_CHECKING:
     from scipy.interpolate import BSpline
@@ -125,7 +125,6 @@ def _basis(knots: tuple[float, ...]) -> "list[BSpline[np.float64]]":
 
 
 def _round_values(low: float, high: float) -> list[float]:
-    least = (high - low) / _POINTS
-    step = next(s for factor in (1, 2, 5, 10) if (s := factor * 10 ** math.floor(math.log10(least))) >= least)
+    step = round_step((high - low) / _POINTS)
     between = (float(f"{at * step:.15g}") for at in range(math.ceil(low / step), math.floor(high / step) + 1))
     return [low, *(value for value in between if low + step / 3 < value < high - step / 3), high]
